@@ -1,0 +1,100 @@
+"""The `kernel` decorator.
+
+A kernel allocates nothing, checks no bounds and keeps strict IEEE arithmetic, so a piece of logic gives
+the same bits in every loop that it is inlined into. It returns a number or nothing. Numba cannot type `:=`.
+"""
+
+import functools
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, cast
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.registry import CPUDispatcher
+
+from driftrec.compiled.cache import KernelCache
+from driftrec.compiled.typed import BYTES, STR, Function, allow_method
+
+_OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_SCALARS = {bool: types.boolean, int: types.int64, float: types.float64, str: STR}
+
+
+def _widened(kind: Any) -> Any:
+    kind = types.unliteral(kind)
+    if isinstance(kind, types.Array) and kind.dtype == types.uint8:
+        return BYTES if kind.ndim == 1 and not kind.mutable else kind
+    return types.int64 if isinstance(kind, types.Integer) else kind
+
+
+class _Inner(CPUDispatcher):  # type: ignore[misc]
+    """A kernel as other kernels call it: compiled once for all widths and values of an integer."""
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        return super().get_call_template(tuple(map(_widened, arguments)), keywords)
+
+
+def type_of(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        if not value.flags.c_contiguous:
+            raise TypeError("kernels take contiguous arrays")
+        return _array_type(value.dtype, value.ndim, value.flags.writeable)
+    return _SCALARS.get(type(value)) or value.numba_type
+
+
+@functools.cache
+def _array_type(dtype: Any, dimensions: int, writeable: bool) -> Any:
+    return types.Array(numba.from_dtype(dtype), dimensions, "C", readonly=not writeable)
+
+
+class Kernel:
+    def __init__(self, function: Any) -> None:
+        functools.update_wrapper(self, function)
+        self.function = function
+        self._entries: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        _allow_method_once(name)
+
+    def __get__(self, state: object, owner: type) -> Any:
+        return self if state is None else MethodType(self, state)
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        self._inner = _Inner(self.function, targetoptions=_OPTIONS | {"no_cpython_wrapper": True})
+        return types.Dispatcher(self._inner)
+
+    def entry(self, signature: tuple[Any, ...], release_gil: bool) -> Callable[..., Any]:
+        """The machine code for one signature, as a Python function that takes states by address."""
+        key = (signature, release_gil)
+        if key not in self._entries:
+            outer = CPUDispatcher(self.function, targetoptions=_OPTIONS | {"nogil": release_gil})
+            outer._cache = KernelCache(self.function, release_gil)
+            outer.compile(signature)
+            _compiled.append(outer)
+            self._entries[key] = outer.get_overload(signature)
+        return self._entries[key]
+
+    def __call__(self, *arguments: Any) -> Any:
+        entry = self.entry(tuple(map(type_of, arguments)), release_gil=True)
+        return entry(*(getattr(argument, "address", argument) for argument in arguments))
+
+
+_allow_method_once = functools.cache(allow_method)
+_compiled: list[Any] = []  # A dispatcher owns the machine code behind its entry point.
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function, or a method of a `State`, at its first call. Arguments go by position."""
+    return cast("Function", Kernel(function))
+
+
+def bind(method: Function, *parameters: type) -> Function:
+    """A state's kernel method, for calls too short to pay for dispatch or for giving up the GIL.
+
+    `parameters` are the Python types of its arguments. The result is valid while the state lives.
+    """
+    state, compiled = cast("Any", method).__self__, cast("Any", method).__func__
+    entry = compiled.entry((state.numba_type, *(_SCALARS[kind] for kind in parameters)), release_gil=False)
+    return cast("Function", functools.partial(entry, state.address))

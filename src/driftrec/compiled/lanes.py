@@ -1,0 +1,212 @@
+"""Sixteen floats as one value in a kernel, for the processor's vector instructions.
+
+`+`, `-` and `*` work lane by lane, on lanes and plain numbers alike. The order of each sum is fixed, so
+results do not depend on how a loop was optimised. An array read as lanes is padded to a multiple of `LANES`.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+
+from driftrec.compiled.typed import WORD, intrinsic
+
+LANES = 16
+Lanes: TypeAlias = Any
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INDEX = ir.IntType(32)
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    pass
+
+
+_LANES = _LanesType("lanes")
+extending.register_model(_LanesType)(
+    lambda table, kind: extending.models.PrimitiveModel(table, kind, _FLOATS)
+)
+
+
+def padded(width: int) -> int:
+    return -(-width // LANES) * LANES
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(picks))(picks))
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    one = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INDEX(0))
+    return _shuffle(builder, one, one, [0] * LANES)
+
+
+def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    return [
+        value if kind == _LANES else _repeated(builder, context.cast(builder, value, kind, types.float32))
+        for kind, value in zip(signature.args, values, strict=True)
+    ]
+
+
+def _lanewise(returns: Any, emit: Callable[..., Any], *kinds: Any) -> tuple[Any, Any]:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *_operands(context, builder, signature, values))
+
+    return returns(*kinds), generate
+
+
+def _define_operator(operation: Any, instruction: str) -> None:
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        def generic(self, kinds: Any, keywords: Any) -> Any:
+            return _LANES(*kinds) if _LANES in kinds else None
+
+    infer_global(operation)(Typing)
+    _, generate = _lanewise(_LANES, lambda builder, a, b: getattr(builder, instruction)(a, b))
+    for kinds in ((_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)):
+        extending.lower_builtin(operation, *kinds)(generate)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+def _call(builder: Any, name: str, *values: Any) -> Any:
+    signature = ir.FunctionType(_FLOATS, [_FLOATS] * len(values))
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v16f32"), values
+    )
+
+
+def _place(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [at]), ir.VectorType(data.type.pointee, LANES).as_pointer())
+
+
+def _bits(builder: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(LANES)), WORD)
+
+
+@intrinsic
+def load(typing: Any, floats: Any, at: Any) -> Any:
+    """`floats[at : at + LANES]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_place(context, builder, floats, *values), align=4)
+
+    return _LANES(floats, types.int64), generate
+
+
+@intrinsic
+def store(typing: Any, floats: Any, at: Any, lanes: Any) -> Any:
+    """`floats[at : at + LANES] = lanes`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _place(context, builder, floats, *values[:2]), align=4)
+
+    return types.none(floats, types.int64, lanes), generate
+
+
+@intrinsic
+def spread(typing: Any, number: Any) -> Any:
+    """The number in every lane."""
+    return _lanewise(_LANES, lambda builder, lanes: lanes, number)
+
+
+@intrinsic
+def lane(typing: Any, lanes: Any, index: Any) -> Any:
+    return types.float32(lanes, types.int64), lambda _, builder, __, values: builder.extract_element(*values)
+
+
+@intrinsic
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, in one instruction where the processor has it."""
+    return _lanewise(_LANES, lambda builder, *lanes: _call(builder, "fmuladd", *lanes), a, b, c)
+
+
+@intrinsic
+def least(typing: Any, a: Any, b: Any) -> Any:
+    """The smaller, or `b` where `a` is not a number."""
+    return _lanewise(
+        _LANES, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y), a, b
+    )
+
+
+@intrinsic
+def greatest(typing: Any, a: Any, b: Any) -> Any:
+    """The larger, or `b` where `a` is not a number."""
+    return _lanewise(
+        _LANES, lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y), a, b
+    )
+
+
+@intrinsic
+def at_least(typing: Any, a: Any, b: Any) -> Any:
+    """An integer with bit k set where `a[k] >= b[k]`."""
+    return _lanewise(
+        types.int64, lambda builder, x, y: _bits(builder, builder.fcmp_ordered(">=", x, y)), a, b
+    )
+
+
+@intrinsic
+def matches(typing: Any, integers: Any, at: Any, wanted: Any) -> Any:
+    """An integer with bit k set where `integers[at + k] == wanted`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        held = builder.load(_place(context, builder, integers, *values[:2]), align=4)
+        return _bits(builder, builder.icmp_signed("==", held, _repeated(builder, values[2])))
+
+    return types.int64(integers, types.int64, integers.dtype), generate
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], cgutils.true_bit)
+
+
+def _totals(builder: Any, sums: list[Any]) -> Any:
+    """Lane k is the total of `sums[k]`. Each round folds the halves of every run of lanes together."""
+    run = LANES // 2
+    while run:
+        low = [k for k in range(2 * LANES) if not k & run]
+        high = [k + run for k in low]
+        pairs = zip(sums[::2], sums[1::2] or sums, strict=True)
+        sums = [builder.fadd(_shuffle(builder, *pair, low), _shuffle(builder, *pair, high)) for pair in pairs]
+        run //= 2
+    return sums[0]
+
+
+@intrinsic
+def total(typing: Any, lanes: Any) -> Any:
+    """The sum of the lanes."""
+    return _lanewise(types.float32, lambda b, x: b.extract_element(_totals(b, [x]), _INDEX(0)), lanes)
+
+
+@intrinsic
+def dots(typing: Any, matrix: Any, rows: Any, at: Any, vector: Any) -> Any:
+    """Lane k is the dot product of `vector` with row `rows[at + k]`, or row `at + k` if `rows` is None."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        width = context.make_array(vector)(context, builder, values[3]).nitems
+        picked = [builder.add(values[2], WORD(k)) for k in range(LANES)]
+        if rows != types.none:
+            listed = context.make_array(rows)(context, builder, values[1]).data
+            picked = [builder.sext(builder.load(builder.gep(listed, [k])), WORD) for k in picked]
+        starts = [builder.mul(row, width) for row in picked]
+        sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in starts]
+        with cgutils.for_range_slice(builder, WORD(0), width, WORD(LANES)) as (f, _):
+            weights = builder.load(_place(context, builder, vector, values[3], f), align=4)
+            for start, running in zip(starts, sums, strict=True):
+                row = builder.load(
+                    _place(context, builder, matrix, values[0], builder.add(start, f)), align=4
+                )
+                builder.store(_call(builder, "fmuladd", row, weights, builder.load(running)), running)
+        return _totals(builder, [builder.load(running) for running in sums])
+
+    return _LANES(matrix, rows, types.int64, vector), generate

@@ -1,0 +1,243 @@
+"""State as flat arrays and numbers, shared by Python and kernels, and grown and saved generically."""
+
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from driftrec.compiled.kernels import kernel, type_of
+from driftrec.compiled.memory import Buffer
+from driftrec.compiled.typed import Array, StateType
+from driftrec.errors import InputError
+
+Number = TypeVar("Number", int, float)
+MOST_ROWS = 2**31 - 64  # Rows are referred to by 32-bit integers.
+
+
+class DamagedError(Exception):
+    """Restored state breaks an invariant that kernels rely on."""
+
+
+def require(condition: object, what: str) -> None:
+    if not condition:
+        raise DamagedError(what)
+
+
+@dataclass
+class Counter:
+    start: float
+
+
+@dataclass
+class Column:
+    buffer: Buffer = field(repr=False)
+    axis: "Axis | None"
+    saved: bool
+    points_into: "Axis | None"
+    optional: bool = False
+
+
+def counter(start: Number) -> Number:
+    """Declare a number that is saved. A plain number is a setting or scratch space, and is not."""
+    return cast("Number", Counter(start))
+
+
+def column(
+    axis: "Axis",
+    dtype: DTypeLike,
+    *row_shape: int,
+    saved: bool = True,
+    points_into: "Axis | None" = None,
+    optional: bool = False,
+) -> Array:
+    """Declare an array of zeros with a row for each row of `axis`, which it grows with.
+
+    `points_into` says that its values are rows of another axis, which loading then verifies.
+    An `optional` column is left out of snapshots while it is all zeros.
+    """
+    return cast("Array", Column(Buffer(dtype, row_shape, axis.capacity), axis, saved, points_into, optional))
+
+
+def fixed(dtype: DTypeLike, *shape: int, saved: bool = True, points_into: "Axis | None" = None) -> Array:
+    """Declare an array of zeros that keeps its shape."""
+    return cast("Array", Column(Buffer(dtype, shape[1:], shape[0]), None, saved, points_into))
+
+
+class _LaidOut(type):
+    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        state = super().__call__(*arguments, **keywords)
+        state._lay_out()
+        state.start()
+        return state
+
+
+class State(metaclass=_LaidOut):
+    """A mutable record that kernels can use. Its fields are whatever `__init__` assigns.
+
+    Numbers, arrays and other states are visible to kernels; anything else stays in
+    Python. Attribute names are the names in model files, so renaming a saved field changes the format.
+    """
+
+    numba_type: StateType
+    address: int
+    columns: dict[str, Column]
+    counters: list[str]
+
+    def start(self) -> None:
+        """Give arrays their first values, where zero will not do."""
+
+    def restored(self) -> None:
+        """After loading: `require` what kernels assume, and rebuild what is not saved."""
+
+    def _lay_out(self) -> None:
+        declared = vars(self).copy()
+        numbers = {
+            name: value.start if isinstance(value, Counter) else value
+            for name, value in declared.items()
+            if isinstance(value, Counter | int | float)
+        }
+        self.columns = {name: value for name, value in declared.items() if isinstance(value, Column)}
+        self.counters = [name for name, value in declared.items() if isinstance(value, Counter)]
+        self._nested = {name: value for name, value in declared.items() if isinstance(value, State)}
+        borrowed = {name: value for name, value in declared.items() if isinstance(value, np.ndarray)}
+        self.numba_type = StateType(
+            type(self),
+            {name: type_of(value) for name, value in numbers.items()}
+            | {name: type_of(value.buffer.view()) for name, value in self.columns.items()}
+            | {name: type_of(value) for name, value in borrowed.items()}
+            | {name: value.numba_type for name, value in self._nested.items()},
+        )
+        self._words = np.zeros(self.numba_type.words + 1, np.int64)
+        self.address = self._words.ctypes.data
+        offsets = self.numba_type.offsets
+        self._numbers = {
+            name: self._words[offsets[name] :].view(type(value)).data for name, value in numbers.items()
+        }
+        for name, value in numbers.items():
+            del vars(self)[name]
+            setattr(self, name, value)
+        for name, state in self._nested.items():
+            self._words[offsets[name]] = state.address
+        for name, array in borrowed.items():
+            self._expose(name, array)
+        for name, declaration in self.columns.items():
+            self._expose(name, declaration.buffer.view())
+            if declaration.axis is not None:
+                declaration.axis.followers.add(self)
+
+    def _expose(self, name: str, array: Array) -> None:
+        vars(self)[name] = array
+        first = self.numba_type.offsets[name]
+        self._words[first : first + 1 + array.ndim] = (array.ctypes.data, *array.shape)
+
+    def _follow(self, axis: "Axis", rows: int) -> None:
+        for name, declaration in self.columns.items():
+            if declaration.axis is axis:
+                try:
+                    vars(self)[name] = None  # A live view would force a copy.
+                    declaration.buffer.grow(rows)
+                finally:
+                    self._expose(name, declaration.buffer.view())
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            try:
+                return vars(self)["_numbers"][name][0]
+            except KeyError:
+                raise AttributeError(name) from None
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if name in vars(self).get("_numbers", ()):
+                self._numbers[name][0] = value
+            else:
+                vars(self)[name] = value
+
+    def walk(self, path: str = "", visited: set[int] | None = None) -> Iterator[tuple[str, "State"]]:
+        """Each state within this one, once, under the first path that reaches it. Parts come first."""
+        visited = set() if visited is None else visited
+        visited.add(id(self))
+        for name, state in self._nested.items():
+            if id(state) not in visited:
+                yield from state.walk(f"{path}{name}.", visited)
+        yield path, self
+
+    def make_room(self) -> None:
+        """Grow each axis on which a kernel's `reserve` failed."""
+        for _, state in self.walk():
+            if isinstance(state, Axis):
+                state.grow(state.wanted)
+
+
+class Axis(State):
+    """The rows that a family of columns share, such as one for each item.
+
+    Kernels cannot allocate. One that adds rows calls `reserve` before it changes anything, and if that
+    fails it returns to Python, which calls `make_room` and tries again.
+    """
+
+    def __init__(self) -> None:
+        self.size = counter(0)
+        self.capacity = 1024
+        self.wanted = 0
+        self.limit = MOST_ROWS
+        self.followers: weakref.WeakSet[State] = weakref.WeakSet()
+
+    @kernel
+    def reserve(self, rows: int) -> bool:
+        if self.size + rows <= self.capacity:
+            return True
+        self.wanted = self.size + rows
+        return False
+
+    def grow(self, rows: int) -> None:
+        """Hold at least `rows`. The capacity is a multiple of 64, so vector code may read past `size`."""
+        if rows > self.limit:
+            self.wanted = 0
+            raise InputError(f"The model is full: one of its tables has reached {self.limit:,} rows.")
+        if rows > self.capacity:
+            capacity = min(rows + max(rows // 4, min(rows, 1 << 16)), self.limit) + 63 & ~63
+            for follower in list(self.followers):
+                follower._follow(self, capacity)
+            self.capacity = capacity
+
+
+class Slots(State):
+    """Hands out the rows of an axis, reusing those that were given back."""
+
+    def __init__(self) -> None:
+        self.rows = Axis()
+        self.spare = column(self.rows, np.int32, points_into=self.rows)
+        self.spare_count = counter(0)
+
+    @kernel
+    def reserve(self, count: int) -> bool:
+        return self.rows.reserve(count - self.spare_count)
+
+    @kernel
+    def take(self) -> int:
+        if self.spare_count:
+            self.spare_count -= 1
+            return int(self.spare[self.spare_count])
+        self.rows.size += 1
+        return self.rows.size - 1
+
+    @kernel
+    def give_back(self, slot: int) -> None:
+        self.spare[self.spare_count] = slot
+        self.spare_count += 1
+
+    def __len__(self) -> int:
+        return self.rows.size - self.spare_count
+
+    def in_use(self) -> Array:
+        taken = np.ones(self.rows.size, np.bool_)
+        taken[self.spare[: self.spare_count]] = False
+        return taken
+
+    def restored(self) -> None:
+        require(0 <= self.spare_count <= self.rows.size, "the count of spare slots")
+        require(self.in_use().sum() == len(self), "the spare slots")

@@ -1,0 +1,1 @@
+"""`Recommender`: everything that is the same for all models."""

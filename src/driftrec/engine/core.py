@@ -1,0 +1,121 @@
+"""The one learning path. `learn_one`, `learn_many` and evaluation all end in `Core.absorb`."""
+
+import math
+
+from driftrec.compiled import State, Text, counter, kernel
+from driftrec.engine.batch import Batch, session_code
+from driftrec.events.rules import Rules
+from driftrec.models.parts.popularity import Popularity
+from driftrec.models.spec import BatchSpec, Spec
+from driftrec.models.trending import HALF_LIFE
+from driftrec.ranking import Query
+from driftrec.store import Event, Store
+from driftrec.store.items import DELETED
+from driftrec.store.vocabulary import ABSENT
+
+# What a kernel tells Python when it returns.
+DONE = 0
+NEEDS_ROOM = 1  # Nothing of the event was learned.
+NEEDS_FIT = 2  # The event was learned, and a batch fit is due.
+NEVER = -1
+
+
+class Observer(State):
+    """Sees each event of a batch just before it is learned. This one does nothing."""
+
+    @kernel
+    def observe(self, event: Event, positive: bool, index: int) -> None:
+        pass
+
+
+class Core(State):
+    def __init__(self, spec: Spec, rules: Rules, seed: int) -> None:
+        self.store = Store(rules.exclude_for)
+        self.fallback = Popularity(self.store.items.rows, HALF_LIFE)
+        self.model = spec.build(self.store, seed)
+        self.min_rating = -math.inf if rules.min_rating is None else rules.min_rating
+        self.next_fit = counter(spec.start if isinstance(spec, BatchSpec) else NEVER)
+        self.serves_from = max(spec.start, 1) if isinstance(spec, BatchSpec) else 0
+        self.refit_every = spec.refit_every if isinstance(spec, BatchSpec) else 0
+        self.event = Event()
+        self.query = Query(self.store)
+
+    @kernel
+    def fitted(self) -> bool:
+        return self.store.events >= self.serves_from
+
+    def fit(self) -> None:
+        self.model.fit()
+        self.next_fit = self.store.events + self.refit_every if self.refit_every else NEVER
+
+    @kernel
+    def learn(
+        self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text
+    ) -> int:
+        if not self._prepare(user_id, item_id, time, rating, kind, session):
+            return NEEDS_ROOM
+        return self.absorb(user_id, item_id)
+
+    @kernel
+    def learn_batch(self, batch: Batch, stop: int, observer: Observer) -> int:
+        users, items, sessions = batch.users, batch.items, batch.sessions
+        for k in range(batch.position, stop):
+            user_id = users.bytes[users.ends[k] : users.ends[k + 1]]
+            item_id = items.bytes[items.ends[k] : items.ends[k + 1]]
+            first, last = (sessions.ends[k], sessions.ends[k + 1]) if len(sessions.bytes) else (0, 0)
+            time = batch.times[k] if len(batch.times) else math.nan
+            rating = batch.ratings[k] if len(batch.ratings) else math.nan
+            if not self._prepare(user_id, item_id, time, rating, batch.kinds[k], sessions.bytes[first:last]):
+                return NEEDS_ROOM
+            observer.observe(self.event, self._is_positive(), k)
+            batch.position = k + 1
+            if self.absorb(user_id, item_id) == NEEDS_FIT:
+                return NEEDS_FIT
+        return DONE
+
+    @kernel
+    def _prepare(
+        self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text
+    ) -> bool:
+        """Fill `event`, changing no state. False if learning it takes more room."""
+        event, store = self.event, self.store
+        event.user, event.item = store.users.find(user_id), store.items.ids.find(item_id)
+        event.time = store.clock.now if math.isnan(time) else time
+        event.rating, event.kind, event.session = rating, kind, session_code(session)
+        return store.reserve(event, user_id, item_id)
+
+    @kernel
+    def _is_positive(self) -> bool:
+        return self.store.kinds.positive[self.event.kind] != 0 and not self.event.rating < self.min_rating
+
+    @kernel
+    def absorb(self, user_id: Text, item_id: Text) -> int:
+        event, store = self.event, self.store
+        marks = store.kinds.marks[event.kind]
+        if marks == 0 or (event.item != ABSENT and store.items.status[event.item] == DELETED):
+            return DONE
+        if event.user == ABSENT:
+            event.user = store.users.add(user_id)
+        if event.item == ABSENT:
+            event.item = store.items.ids.add(item_id)
+        if self._is_positive():
+            if self.fitted():
+                self.query.recall(event.user, self.model.window, event.time, event.session)
+                self.model.learn(event, self.query)
+            self.fallback.add(event.item)
+            store.record(event)
+        store.seen.note(event.user, event.item, marks, event.time)
+        store.clock.observe(event.time)
+        return NEEDS_FIT if store.events == self.next_fit else DONE
+
+    @kernel
+    def erase_user(self, user: int) -> None:
+        self.model.erase_user(user)
+        self.store.erase_user(user)
+
+    def merge_users(self, source: int, target: int) -> None:
+        self.query.recall(source, len(self.query.items), self.store.clock.now, 0)
+        if self.query.length:
+            self.model.merge_user(self.query, target)
+        self.store.copy_user(source, target)
+        self.erase_user(source)

@@ -1,0 +1,147 @@
+"""Feeds the core from Python: locks, growth, batch fits and event types."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from driftrec.compiled import Array, bind
+from driftrec.engine.batch import Batch
+from driftrec.engine.core import NEEDS_FIT, NEEDS_ROOM, Core, Observer
+from driftrec.errors import InputError
+from driftrec.events.rules import Meaning, Rules, type_key
+from driftrec.models.spec import Spec
+from driftrec.store.kinds import MOST_KINDS, UNTYPED
+from driftrec.store.seen import DISLIKED, EXCLUDED, HAD
+from driftrec.store.vocabulary import ABSENT, Vocabulary
+
+TURN = 0.002  # seconds for which long work holds the state before it lets others in
+BATCH_ROWS = 1 << 17  # of a table, converted at a time
+
+Progress = Callable[[int], object]
+"""Called with the number of events or users done since the last call."""
+
+
+class Engine:
+    """A core that several threads may use.
+
+    `writing` is held for the whole of a change or a save, so changes happen one at a time and a save never
+    stops a reader. `busy` is held while a kernel runs. A reader takes `queue` and then `busy`; long work takes
+    `queue` between its turns, which lets a waiting reader in first.
+    """
+
+    def __init__(self, spec: Spec, rules: Rules, seed: int) -> None:
+        self.spec, self.rules, self.seed = spec, rules, seed
+        self.core = Core(spec, rules, seed)
+        self.store = self.core.store
+        self.writing, self.queue, self.busy = threading.Lock(), threading.Lock(), threading.Lock()
+        self._kinds: dict[str | None, int] = {}
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            with self.queue:
+                held.enter_context(self.busy)
+            yield
+
+    def in_turns(self, count: int, work: Callable[[int, int], object], progress: Progress | None) -> None:
+        """Call `work(start, stop)` over `count` rows, in steps sized to take about one turn each."""
+        start, step = 0, 64
+        while start < count:
+            stop = min(start + step, count)
+            with self.turn():
+                began = time.perf_counter()
+                work(start, stop)
+                took = time.perf_counter() - began
+            if progress:
+                progress(stop - start)
+            start, step = stop, max(min(4 * step, int(step * TURN / (took or TURN))), 64)
+
+    def intern(self, vocabulary: Vocabulary, text: str) -> int:
+        while (slot := vocabulary.intern(text)) == ABSENT:
+            vocabulary.make_room()
+        return slot
+
+    def kind(self, event_type: str | None) -> int:
+        """The code of an event type. The caller holds `writing` and `busy`."""
+        if event_type not in self._kinds:
+            if event_type is not None:
+                self.kind(None)  # Code 0, so that a log without types stores none.
+            self.check_kinds([event_type])
+            kinds, meaning = self.store.kinds, self.rules.meaning(event_type)
+            kind = self.intern(kinds.names, UNTYPED if event_type is None else type_key(event_type))
+            marks = HAD * (meaning is Meaning.POSITIVE) | DISLIKED * (meaning is Meaning.DISLIKE)
+            kinds.marks[kind] = marks | EXCLUDED * self.rules.excludes(event_type)
+            kinds.positive[kind] = meaning is Meaning.POSITIVE
+            self._kinds[event_type] = kind
+        return self._kinds[event_type]
+
+    def check_kinds(self, event_types: Iterable[str | None]) -> None:
+        names = self.store.kinds.names
+        keys = {type_key(name) for name in event_types if name is not None and name not in self._kinds}
+        if (
+            len(names) + len(keys) > MOST_KINDS
+            and len(names) + sum(names.find(k) == ABSENT for k in keys) > MOST_KINDS
+        ):
+            raise InputError(
+                f"There are over {MOST_KINDS:,} event types, so these do not look like types. "
+                "Choose another column with --event, or none with --event none."
+            )
+
+    def kinds_of(self, table: pl.DataFrame) -> Array:
+        """Each row's kind. The caller holds `writing`."""
+        if "event" not in table.columns:
+            with self.turn():
+                return np.full(len(table), self.kind(None), np.int32)
+        types = table["event"].cast(str)
+        names = types.unique(maintain_order=True).to_list()
+        self.check_kinds(names)
+        with self.turn():
+            codes = [self.kind(name) for name in names]
+        return np.array(types.replace_strict(names, codes), np.int32)
+
+    @cached_property
+    def _learn(self) -> Callable[..., int]:
+        return bind(self.core.learn, str, str, float, float, int, str)
+
+    def learn(
+        self, user: str, item: str, when: float, rating: float, event: str | None, session: str
+    ) -> None:
+        """Learn one validated event. The caller holds `writing`."""
+        with self.busy:
+            kind = self._kinds[event] if event in self._kinds else self.kind(event)
+            while status := self._learn(user, item, when, rating, kind, session):
+                self._attend(status)
+                if status == NEEDS_FIT:
+                    break
+
+    def learn_table(
+        self,
+        table: pl.DataFrame,
+        progress: Progress | None = None,
+        observer_for: Callable[[int, int], Observer] = lambda start, stop: Observer(),
+    ) -> None:
+        """Learn validated events, showing each stretch of rows to an observer. The caller holds `writing`."""
+        kinds = self.kinds_of(table)
+        for start in range(0, len(table), BATCH_ROWS):
+            stop = min(start + BATCH_ROWS, len(table))
+            self._learn_batch(
+                Batch(table[start:stop], kinds[start:stop]), observer_for(start, stop), progress
+            )
+
+    def _learn_batch(self, batch: Batch, observer: Observer, progress: Progress | None) -> None:
+        def work(start: int, stop: int) -> None:
+            while status := self.core.learn_batch(batch, stop, observer):
+                self._attend(status)
+
+        self.in_turns(batch.size, work, progress)
+
+    def _attend(self, status: int) -> None:
+        if status == NEEDS_ROOM:
+            self.store.make_room()
+        else:
+            self.core.fit()

@@ -1,0 +1,328 @@
+"""The public face of the engine. It validates arguments; the work is done elsewhere."""
+
+import datetime
+import logging
+import math
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn, TypeAlias
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from driftrec.engine import model_file, stock
+from driftrec.engine.bulk import recommend_many, user_column
+from driftrec.engine.engine import Engine, Progress
+from driftrec.engine.item_ids import Id, IdKind, ItemIds
+from driftrec.engine.listing import Lister, Recommendation, count_of, id_texts, narrowing
+from driftrec.engine.overlap import unlearned
+from driftrec.errors import InputError, SettingError, quoted
+from driftrec.events.catalogue import Catalogue, read_items
+from driftrec.events.ids import id_text
+from driftrec.events.log import as_events
+from driftrec.events.numbers import rating_number
+from driftrec.events.rules import Rules
+from driftrec.events.sources import Source
+from driftrec.events.times import seconds
+from driftrec.models import DEFAULT, Spec, parse_spec
+from driftrec.store.items import DELETED
+from driftrec.store.vocabulary import ABSENT
+
+__all__ = ["Recommendation", "Recommender", "load"]
+
+log = logging.getLogger("driftrec")
+
+Time: TypeAlias = float | datetime.date | str
+Ids: TypeAlias = Iterable[Id] | Id
+
+
+def seed_of(seed: Any) -> int:
+    try:
+        if abs(number := operator.index(seed)) < 2**63:
+            return number
+    except TypeError:
+        pass
+    raise SettingError(f"The seed must be a whole number that fits 64 bits, not {quoted(seed)}.")
+
+
+def _check_context(context: object) -> None:
+    if not isinstance(context, Mapping):
+        raise InputError(f'The context must be a dict such as {{"device": "phone"}}, not {quoted(context)}.')
+
+
+class Recommender:
+    """A model that learns from each event as it comes. Any number of threads may share one.
+
+    Args:
+        model: A spec such as `"isgd:factors=32"`, or its object from `driftrec.models`.
+        seed: Fixes every random choice.
+        repeats: Whether a list may hold what its user already had.
+        min_rating: Events rated lower are not learned from, though their items count as had.
+        event_types: The types that are positives. By default, all but the well-known negative ones.
+        exclude_events: The types that keep an item out of its user's lists. By default, the positives.
+        exclude_for: How long they do so, in seconds or as a timedelta. By default, for good.
+        item_ids: `"text"` or `"integer"`: how items come back. By default, as the first one came.
+    """
+
+    def __init__(
+        self,
+        model: str | Spec = DEFAULT,
+        *,
+        seed: int = 0,
+        repeats: bool = False,
+        min_rating: float | None = None,
+        event_types: Iterable[str] | None = None,
+        exclude_events: Iterable[str] | None = None,
+        exclude_for: float | datetime.timedelta | None = None,
+        item_ids: IdKind | None = None,
+    ) -> None:
+        rules = Rules.of(
+            repeats=repeats,
+            min_rating=min_rating,
+            event_types=event_types,
+            exclude_events=exclude_events,
+            exclude_for=exclude_for,
+        )
+        self._attach(Engine(parse_spec(model), rules, seed_of(seed)), item_ids)
+
+    def _attach(self, engine: Engine, item_ids: IdKind | None) -> None:
+        self._engine, self._store = engine, engine.store
+        self._item_ids = ItemIds(engine.store.items.ids, item_ids)
+        self._lister = Lister(engine, self._item_ids)
+
+    def __repr__(self) -> str:
+        return f"<Recommender {self.model}: {self._store.events:,} events>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Recommender is not pickled or copied. Use save() and driftrec.load().")
+
+    @property
+    def model(self) -> Spec:
+        return self._engine.spec
+
+    @property
+    def rules(self) -> Rules:
+        return self._engine.rules
+
+    def learn_one(
+        self,
+        user: Id,
+        item: Id,
+        *,
+        time: Time | None = None,
+        rating: float | None = None,
+        event: str | None = None,
+        session: Id | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Learn one event. The next read reflects it. Without a `time`, it takes that of the newest event."""
+        user_id, item_id = id_text(user, "user"), id_text(item, "item")
+        when = math.nan if time is None else seconds(time)
+        stars = math.nan if rating is None else rating_number(rating)
+        event_type = None if event is None else id_text(event, "event type")
+        session_id = "" if session is None else id_text(session, "session")
+        if context is not None:
+            _check_context(context)
+        with self._engine.writing:
+            if self._item_ids.kind != "text":
+                self._item_ids.admit(item, item_id)
+            self._engine.learn(user_id, item_id, when, stars, event_type, session_id)
+
+    def learn_many(
+        self, events: Source, *, skip_learned: bool = False, progress: Progress | None = None
+    ) -> int:
+        """Learn a log in time order, and return the number of positives. If it is refused, nothing changes.
+
+        `events` is what `read_events` takes or returns. With `skip_learned`, events that the model holds
+        already are left out, so exports may overlap.
+        """
+        table = as_events(events).table
+        if skip_learned and "time" not in table.columns:
+            raise InputError(
+                "Without a time column, events already learned cannot be told from new ones. "
+                "If all of these are new, say so with --all-new (skip_learned=False in Python)."
+            )
+        with self._engine.writing:
+            kind, before = self._item_ids.kind_after([table["item"]]), self._store.events
+            if "event" in table.columns:
+                self._engine.check_kinds(table["event"].unique().cast(str))
+            self._item_ids.kind = kind
+            if skip_learned and len(table):
+                offered, table = len(table), unlearned(self._engine, table)
+                log.info("Events skipped as already learned: %s.", f"{offered - len(table):,}")
+            self._engine.learn_table(table, progress)
+            return self._store.events - before
+
+    def set_items(self, items: Source) -> None:
+        """Add items to the catalogue, or update them: `item`, `title`, `category`, `hidden` and any others.
+
+        A column that is absent keeps its values. Listing a deleted item brings it back.
+        """
+        catalogue = items if isinstance(items, Catalogue) else read_items(items)
+        rows = stock.encoded_rows(catalogue)
+
+        def work(start: int, stop: int) -> None:
+            self._lister.members.cache_clear()
+            stock.upsert(self._engine, rows[start:stop])
+
+        with self._engine.writing:
+            self._item_ids.kind = self._item_ids.kind_after([table["item"] for table in catalogue.tables])
+            self._engine.in_turns(len(rows), work, None)
+
+    def recommend(
+        self,
+        user: Id | None = None,
+        n: int = 10,
+        *,
+        history: Ids | None = None,
+        offset: int = 0,
+        include: Ids | None = None,
+        exclude: Ids | None = None,
+        categories: Ids | None = None,
+        all_categories: bool = False,
+        time: Time | None = None,
+        session: Id | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> list[Recommendation]:
+        """The best `n` items after the first `offset`, for a user or for a `history` of items, oldest first.
+
+        `include` allows only those items, and `categories` only items in any of them, or in all of them with
+        `all_categories`. The list is shorter than `n` only if no eligible item is left. Nothing is stored.
+        """
+        if user is not None and history is not None:
+            raise InputError("Give a user or a history, not both. To add to a user's history, use learn_one.")
+        if context is not None:
+            _check_context(context)
+        return self._lister.recommend(
+            "" if user is None else id_text(user, "user"),
+            [] if history is None else id_texts(history, "item of a history"),
+            count_of(n, "n"),
+            count_of(offset, "offset"),
+            narrowing(include, exclude, categories, all_categories),
+            math.nan if time is None else seconds(time),
+            "" if session is None else id_text(session, "session"),
+        )
+
+    def recommend_many(
+        self,
+        users: Ids,
+        n: int = 10,
+        *,
+        offset: int = 0,
+        include: Ids | None = None,
+        exclude: Ids | None = None,
+        categories: Ids | None = None,
+        all_categories: bool = False,
+        time: Time | None = None,
+        progress: Progress | None = None,
+    ) -> pl.DataFrame:
+        """The lists of `recommend` as one table: `user`, `rank` (from 1), `item`, `score` and `source`."""
+        return recommend_many(
+            self._lister,
+            user_column(users),
+            count_of(n, "n"),
+            count_of(offset, "offset"),
+            narrowing(include, exclude, categories, all_categories),
+            math.nan if time is None else seconds(time),
+            progress,
+        )
+
+    def similar(
+        self,
+        item: Id,
+        n: int = 10,
+        *,
+        offset: int = 0,
+        include: Ids | None = None,
+        exclude: Ids | None = None,
+        categories: Ids | None = None,
+        all_categories: bool = False,
+    ) -> list[Recommendation]:
+        """The items most like this one, with the filters of `recommend`."""
+        filters = narrowing(include, exclude, categories, all_categories)
+        return self._lister.similar(
+            id_text(item, "item"), count_of(n, "n"), count_of(offset, "offset"), filters
+        )
+
+    def merge_users(self, source: Id, target: Id) -> bool:
+        """Give `target` the history of `source`, who is then deleted. False if there is no such source."""
+        source_id, target_id = id_text(source, "user"), id_text(target, "user")
+        with self._engine.writing, self._engine.turn():
+            user = self._store.users.find(source_id)
+            if user != ABSENT and source_id != target_id:
+                self._engine.core.merge_users(user, self._engine.intern(self._store.users, target_id))
+            return user != ABSENT
+
+    def delete_user(self, user: Id) -> bool:
+        """Erase a user's id, history and vectors. False if there is no such user.
+
+        What their events added to the statistics of items remains, with no link to them.
+        """
+        user_id = id_text(user, "user")
+        with self._engine.writing, self._engine.turn():
+            if (slot := self._store.users.find(user_id)) != ABSENT:
+                self._engine.core.erase_user(slot)
+            return slot != ABSENT
+
+    def delete_item(self, item: Id) -> bool:
+        """Take an item out of every list and ignore its events from now on. False if there is no such item."""
+        item_id, items = id_text(item, "item"), self._store.items
+        with self._engine.writing, self._engine.turn():
+            if (slot := items.find(item_id)) != ABSENT:
+                items.erase_row(slot)
+                items.status[slot] = DELETED
+            return slot != ABSENT
+
+    def item(self, item: Id) -> dict[str, Any] | None:
+        """What the catalogue says of an item: nothing if only events name it, None if it is unknown."""
+        item_id = id_text(item, "item")
+        with self._engine.turn():
+            slot = self._store.items.find(item_id)
+            return None if slot == ABSENT else stock.details_of(self._store.items, slot)
+
+    def history(self, user: Id) -> list[Id]:
+        """The items of a user's positive events, oldest first."""
+        user_id, histories = id_text(user, "user"), self._store.histories
+        with self._engine.turn():
+            slot = self._store.users.find(user_id)
+            items = (
+                []
+                if slot == ABSENT
+                else histories.items.ravel()[histories.positions(np.array([slot]))].tolist()
+            )
+            return [self._item_ids[item] for item in items]
+
+    def users(self) -> list[str]:
+        """Every user's id, as text."""
+        with self._engine.writing:
+            return self._store.users.texts.get(np.flatnonzero(self._store.users.slots.in_use()))
+
+    def info(self) -> dict[str, Any]:
+        """What the model is and holds, as `driftrec inspect --json` prints it."""
+        store, items = self._store, self._store.items
+        with self._engine.turn():
+            return {
+                "model": self.model.text(),
+                "seed": self._engine.seed,
+                "events": store.events,
+                "users": len(store.users),
+                "items": int(np.count_nonzero(items.status[: items.rows.size] != DELETED)),
+                "catalogue_items": int(np.count_nonzero(items.details.lengths[: items.rows.size])),
+                "last_time": store.clock.now or None,
+                "item_ids": self._item_ids.kind,
+                "rules": msgspec.json.decode(msgspec.json.encode(self.rules)),
+            }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file. If this fails or is interrupted, a file that was there stays whole."""
+        model_file.write(self._engine, self._item_ids, Path(path))
+
+
+def load(path: str | os.PathLike[str]) -> Recommender:
+    """Open a model file. It goes on exactly as the model that was saved would have."""
+    recommender = Recommender.__new__(Recommender)
+    recommender._attach(*model_file.read(Path(path)))
+    return recommender

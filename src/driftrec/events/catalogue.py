@@ -1,0 +1,88 @@
+"""Reads a catalogue of items."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from driftrec.errors import InputError
+from driftrec.events.columns import Choice, catalogue_layout
+from driftrec.events.files import FileOptions
+from driftrec.events.ids import LONGEST_ID, clean_ids
+from driftrec.events.sheet import OTHER, Sheet, blank
+from driftrec.events.sources import Source, read_sheets
+
+log = logging.getLogger("driftrec")
+
+_TRUTH = dict.fromkeys(["true", "t", "yes", "y", "x", "1", "1.0"], True)
+_TRUTH |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "", "nan"], False)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Validated rows about items, in tables that each have `item`, and perhaps `title`, `category`, `hidden`."""
+
+    tables: list[pl.DataFrame]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.tables))
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        for table in self.tables:
+            yield from table.iter_rows(named=True)
+
+
+def read_items(
+    source: Source,
+    *,
+    item: Choice = None,
+    title: Choice = None,
+    category: Choice = None,
+    hidden: Choice = None,
+    skip_bad_rows: bool = False,
+    encoding: str | None = None,
+    separator: str | None = None,
+) -> Catalogue:
+    """Read a catalogue from a path or a table. The options are those of `read_events`."""
+    layout = catalogue_layout({"item": item, "title": title, "category": category, "hidden": hidden})
+    sheets = read_sheets(source, layout, FileOptions(encoding, separator, skip_bad_rows))
+    catalogue = Catalogue([_cleaned(sheet) for sheet in sheets])
+    if not len(catalogue):
+        raise InputError(f"There are no usable rows in {sheets[0].source if sheets else 'the catalogue'}.")
+    if skipped := sum(sheet.skipped.total() for sheet in sheets):
+        log.warning("Catalogue rows skipped: %s that are unreadable.", f"{skipped:,}")
+    return catalogue
+
+
+def _cleaned(sheet: Sheet) -> pl.DataFrame:
+    clean_ids(sheet, "item")
+    sheet.refuse(sheet["item"].is_null(), "item", "is not an id")
+    if "title" in sheet:
+        titles = _text(sheet["title"])
+        sheet["title"] = titles.str.strip_chars().set(blank(titles), None)
+    if "hidden" in sheet:
+        words = _text(sheet["hidden"]).str.strip_chars().str.to_lowercase().fill_null("")
+        truth = words.replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)
+        sheet.replace("hidden", truth, truth.is_null(), "is neither true nor false")
+    if "category" in sheet:
+        lists = sheet["category"]
+        lists = lists.cast(pl.List(pl.String)) if lists.dtype.is_nested() else _text(lists).str.split("|")
+        name = pl.element().str.strip_chars()
+        lists = lists.list.eval(name.filter(name != "").unique(maintain_order=True))
+        too_long = lists.list.eval(pl.element().str.len_bytes() > LONGEST_ID).list.any()
+        sheet.replace("category", lists, too_long, f"names a category in over {LONGEST_ID:,} bytes")
+    # A column called "title" that was not chosen as the title must not pass for it.
+    others = {name: name.removeprefix(OTHER) for name in sheet.table.columns if name.startswith(OTHER)}
+    roles = ("item", "title", "category", "hidden")
+    kept = {old: f"{new}_" if new in roles else new for old, new in others.items()}
+    return sheet.table.drop("row").rename(kept)
+
+
+def _text(values: pl.Series) -> pl.Series:
+    if values.dtype.is_float():  # as pandas stores integers with gaps
+        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if values.dtype.is_nested():
+        raise InputError(f"The catalogue's {values.name} holds {values.dtype}, not text.")
+    return values.cast(pl.String)

@@ -1,0 +1,162 @@
+"""Tables of text in which the header has to be found: delimited files and spreadsheets."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from driftrec.errors import InputError
+from driftrec.events.columns import Layout
+from driftrec.events.sheet import Sheet, blank, select
+
+SEPARATORS = ("::", "\t", ",", ";", "|")
+HEADER_WITHIN = 50  # rows
+HEADER_BYTES = 1 << 20
+UNIT_SEPARATOR = "\x1f"
+
+
+@dataclass
+class Header:
+    names: list[str]
+    first_row: int  # of the data, from 0
+    separator: str
+
+
+def _trimmed(cells: Sequence[str | None]) -> list[str]:
+    names = [(cell or "").strip() for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def find_header(splits: Mapping[str, Sequence[Sequence[str | None]]], layout: Layout) -> Header | None:
+    """The best header among the first rows, as each separator would split them. None if they are empty.
+
+    Where no row will do, it is the widest, so that the error can list the columns.
+    """
+    rows = [
+        Header(names, k + 1, separator)
+        for separator, split in splits.items()
+        for k, cells in enumerate(split)
+        if (names := _trimmed(cells))
+    ]
+    if not rows:
+        return None
+    rows.sort(key=lambda row: row.first_row)
+    best = max(rows, key=lambda row: layout.fit(row.names))
+    if layout.fit(best.names) and not all(name.isdigit() for name in best.names):
+        return best
+    for row in rows:
+        above = [
+            other for other in rows if other.separator == row.separator and other.first_row < row.first_row
+        ]
+        if all(len(other.names) < len(row.names) for other in above) and (
+            names := layout.names_for(row.names, row.separator)
+        ):
+            return Header(names + [""] * (len(row.names) - len(names)), row.first_row - 1, row.separator)
+    return max(rows[: 5 * len(splits)], key=lambda row: len(row.names))
+
+
+def grid_sheet(
+    source: str,
+    grid: pl.DataFrame,
+    header: Header,
+    layout: Layout,
+    place: Callable[[int], str],
+    skip_bad: bool,
+) -> Sheet:
+    """A sheet from the cells under a header, less empty rows and repeats of the header."""
+    table, columns = select(source, header.names, grid.to_series, layout)
+    sheet = Sheet(source, table, columns, place, skip_bad_rows=skip_bad)
+    sheet.skip(_padding(grid, sheet), None)
+    return sheet
+
+
+def _padding(grid: pl.DataFrame, sheet: Sheet) -> pl.Series:
+    item = sheet["item"]
+    repeated = item == sheet.columns["item"]
+    if repeated.any():
+        for role, name in sheet.columns.items():
+            repeated &= sheet[role].str.strip_chars(" \ufeff") == name
+    if item.null_count() or item.str.starts_with(" ").any():
+        empty = pl.DataFrame([blank(cells) for cells in grid]).select(pl.all_horizontal(pl.all())).to_series()
+        return empty | repeated
+    return repeated
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == "::":
+        return line.split(separator)
+    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
+
+
+def read_delimited(source: str, data: bytes, layout: Layout, separator: str | None, skip_bad: bool) -> Sheet:
+    """`data` is UTF-8, with `\\n` for line ends."""
+    lines = data[:HEADER_BYTES].split(b"\n", HEADER_WITHIN)[:HEADER_WITHIN]
+    texts = [line.decode(errors="replace") for line in lines]
+    splits = {s: [_split(text, s) for text in texts] for s in ([separator] if separator else SEPARATORS)}
+    header = find_header(splits, layout)
+    if header is None:
+        raise InputError(f"{source} is empty.")
+    layout.assign(header.names, source)
+    separator, quote = header.separator, '"' if b'"' in data else None
+    body = data[sum(len(line) + 1 for line in lines[: header.first_row]) :]
+    if separator == "::":
+        body, separator, quote = body.replace(b"::", UNIT_SEPARATOR.encode()), UNIT_SEPARATOR, None
+    elif quote and not _well_quoted(body, separator):
+        body = _requoted(source, body, separator, header.first_row)
+    # One more column than the header has shows the rows that a stray separator has shifted.
+    width = max(len(header.names), len(splits[header.separator][max(header.first_row - 1, 0)]))
+    grid = pl.read_csv(
+        body,
+        has_header=False,
+        schema={str(k): pl.String for k in range(width + 1)},
+        separator=separator,
+        quote_char=quote,
+        truncate_ragged_lines=True,
+        missing_columns="insert",
+        extra_columns="ignore",
+    )
+
+    def place(row: int) -> str:
+        breaks = grid.head(row).select(pl.all().str.count_matches("\n", literal=True).sum()).row(0)
+        return f"line {header.first_row + row + sum(breaks) + 1}"
+
+    sheet = grid_sheet(source, grid, header, layout, place, skip_bad)
+    if (spilled := grid.to_series(width)).null_count() < len(grid):
+        problem = "there are more values than columns, as when a text holds the separator and has no quotes"
+        sheet.refuse(~blank(spilled.gather(sheet["row"])), None, problem)
+    return sheet
+
+
+def _well_quoted(body: bytes, separator: str) -> bool:
+    """Whether the text follows RFC 4180. Polars reads nothing else reliably."""
+    ends = re.escape(separator) + "\n"
+    cell = f'(?:"(?:[^"]|"")*"|[^"{ends}]*)'
+    return bool(pl.Series([body]).cast(pl.String).str.contains(rf"\A(?:{cell}[{ends}])*{cell}\z")[0])
+
+
+def _requoted(source: str, body: bytes, separator: str, lines_above: int) -> bytes:
+    """Rewrite loosely quoted text, such as `12" pizza` or a space before a quote, as a spreadsheet reads it."""
+    reader = csv.reader(io.StringIO(body.decode()), delimiter=separator, skipinitialspace=True)
+
+    def rows() -> Iterator[list[str]]:
+        line = 0
+        try:
+            for line, cells in enumerate(reader, 1):
+                if reader.line_num != line or (cells and cells[-1].endswith("\n")):
+                    line -= 1
+                    raise csv.Error
+                yield cells
+        except csv.Error:
+            raise InputError(
+                f"{source}, line {lines_above + line + 1}: a quote opens and does not close on that line. "
+                'Close it, or write a quote inside a text twice: "12"" pizza".'
+            ) from None
+
+    rewritten = io.StringIO()
+    csv.writer(rewritten, delimiter=separator, lineterminator="\n").writerows(rows())
+    return rewritten.getvalue().encode()

@@ -1,0 +1,146 @@
+"""Reads a log of events."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from driftrec.errors import InputError, quoted
+from driftrec.events.columns import Choice, event_layout
+from driftrec.events.files import FileOptions
+from driftrec.events.ids import clean_ids, id_text, skip_guests
+from driftrec.events.numbers import clean_ratings, skip_returns
+from driftrec.events.sheet import Sheet
+from driftrec.events.sources import Source, read_sheets
+from driftrec.events.times import clean_times
+
+log = logging.getLogger("driftrec")
+
+FIELDS = ("user", "item", "time", "rating", "event", "session")
+_SKIPS = {
+    "no user": "with no user",
+    "returns": "with a quantity of 0 or less",
+    "unreadable": "that are unreadable",
+}
+
+
+@dataclass(frozen=True)
+class Events:
+    """A validated log, in time order."""
+
+    table: pl.DataFrame
+    """`user` and `item`, then whichever of `time` (epoch seconds), `rating`, `event` and `session` there are."""
+    columns: dict[str, str]
+    """The source's name for each column that was used."""
+    skipped: dict[str, int]
+    """How many rows were left out, by reason."""
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: slice) -> "Events":
+        return Events(self.table[rows], self.columns, {})
+
+    def summary(self) -> dict[str, Any]:
+        """Counts, the time span, and the shares of repeats and of tied timestamps."""
+        timed = "time" in self.table.columns
+        figures = self.table.select(
+            users=pl.col("user").n_unique(),
+            items=pl.col("item").n_unique(),
+            first_time=pl.col("time").min() if timed else None,
+            last_time=pl.col("time").max() if timed else None,
+            repeat_share=1 - pl.struct("user", "item").n_unique() / pl.len(),
+            tied_share=1 - pl.struct("user", "time").n_unique() / pl.len() if timed else None,
+        ).row(0, named=True)
+        return {"columns": self.columns, "events": len(self), "skipped": self.skipped} | figures
+
+
+def read_events(
+    source: Source,
+    *,
+    user: Choice = None,
+    item: Choice = None,
+    time: Choice = None,
+    rating: Choice = None,
+    event: Choice = None,
+    session: Choice = None,
+    quantity: Choice = None,
+    time_format: str | None = None,
+    guests: Collection[str | int] | None = None,
+    skip_bad_rows: bool = False,
+    encoding: str | None = None,
+    separator: str | None = None,
+) -> Events:
+    """Read events from a path, several paths, `-` for standard input, or a table.
+
+    Columns are found by their names. Pass a name to choose one, or False to do without it. `guests` lists the
+    user ids that mean "nobody". With `skip_bad_rows`, unreadable rows are counted instead of refused.
+    """
+    chosen = {"user": user, "item": item, "time": time, "rating": rating, "event": event}
+    layout = event_layout(chosen | {"session": session, "quantity": quantity})
+    sheets = read_sheets(source, layout, FileOptions(encoding, separator, skip_bad_rows))
+    if not sheets:
+        raise InputError("There are no events to read.")
+    if guests is not None:
+        guests = [
+            id_text(guest, "guest") for guest in ([guests] if isinstance(guests, str | int) else guests)
+        ]
+    for sheet in sheets:
+        _clean(sheet, guests)
+    timed = [sheet for sheet in sheets if "time" in sheet]
+    if timed and (untimed := [sheet for sheet in sheets if "time" not in sheet]):
+        raise InputError(
+            f"{timed[0].source} has a time column and {untimed[0].source} has none, so their events cannot be "
+            "put in order. Add one, or pass --time none to keep the order of the files."
+        )
+    clean_times(timed, time_format)
+    events = _joined(sheets)
+    if sheets[0].from_file:
+        log.info(
+            "Columns: %s.", ", ".join(f"{role} = {quoted(name)}" for role, name in events.columns.items())
+        )
+        if not timed:
+            log.info("There is no time column, so events are taken in the order of the file.")
+    skips = "; ".join(f"{count:,} {_SKIPS[reason]}" for reason, count in events.skipped.items())
+    if not len(events):
+        names = ", ".join(sheet.source for sheet in sheets[:3])
+        raise InputError(
+            f"There are no usable rows in {names}." + (f" Rows skipped: {skips}." if skips else "")
+        )
+    if skips:
+        log.warning("Rows skipped: %s.", skips)
+    return events
+
+
+def as_events(source: Source) -> Events:
+    return source if isinstance(source, Events) else read_events(source)
+
+
+def _clean(sheet: Sheet, guests: Collection[Any] | None) -> None:
+    if "user" not in sheet:
+        sheet.table = sheet.table.rename({"session": "user"})
+        sheet.columns = {"user": sheet.columns.pop("session")} | sheet.columns
+    clean_ids(sheet, "user")
+    skip_guests(sheet, guests)
+    clean_ids(sheet, "item")
+    sheet.refuse(sheet["item"].is_null(), "item", "is not an id")
+    if "session" in sheet:
+        clean_ids(sheet, "session")
+    if "quantity" in sheet:
+        skip_returns(sheet)
+    if "rating" in sheet:
+        clean_ratings(sheet)
+    if "event" in sheet:
+        clean_ids(sheet, "event")
+
+
+def _joined(sheets: Sequence[Sheet]) -> Events:
+    tables = [sheet.table.select(field for field in FIELDS if field in sheet) for sheet in sheets]
+    table = pl.concat(tables, how="diagonal_relaxed")
+    if "time" in table.columns and not table["time"].is_sorted():
+        table = table.sort("time", maintain_order=True)
+    columns = {role: name for sheet in reversed(sheets) for role, name in sheet.columns.items()}
+    return Events(table, columns, dict(sum((sheet.skipped for sheet in sheets), Counter())))

@@ -1,0 +1,59 @@
+"""Ratings and quantities."""
+
+import math
+from typing import Any
+
+import polars as pl
+
+from driftrec.errors import InputError, quoted
+from driftrec.events.sheet import Sheet, blank
+
+LARGEST_RATING = 1e30
+
+
+def rating_number(rating: Any) -> float:
+    try:
+        number = float(rating)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not abs(number) <= LARGEST_RATING:
+        raise InputError(f"A rating must be a finite number, not {quoted(rating)}.")
+    return number
+
+
+def _clean(sheet: Sheet, role: str, rewrite: pl.Expr, problem: str) -> None:
+    raw = sheet[role]
+    if not (raw.dtype.is_numeric() or raw.dtype == pl.Boolean):
+        if raw.dtype.is_nested() or raw.dtype.is_temporal():
+            raise InputError(
+                f"{sheet.source}: column {quoted(sheet.columns[role])} holds {raw.dtype}, not numbers."
+            )
+        raw = raw.cast(pl.String)
+    values = raw.cast(pl.Float64, strict=False)
+    unread = values.is_null() & raw.is_not_null()
+    if unread.any():
+        values = (
+            raw.str.strip_chars().to_frame("text").select(rewrite).to_series().cast(pl.Float64, strict=False)
+        )
+        unread = values.is_null() & ~blank(raw)
+    sheet.replace(role, values, unread | values.is_nan() | (values.abs() > LARGEST_RATING), problem)
+
+
+def clean_ratings(sheet: Sheet) -> None:
+    # 4,5 has a decimal comma. 1,200 could be either that or a thousand and more, so it stays unread.
+    decimal = pl.col("text").str.replace(r"^(-?\d+),(\d{1,2}|\d{4,})$", "${1}.${2}")
+    _clean(
+        sheet,
+        "rating",
+        decimal,
+        "is not a finite number such as 4.5 or 4,5 (a missing rating is null or empty)",
+    )
+
+
+def skip_returns(sheet: Sheet) -> None:
+    """Only the sign of a quantity matters, so its separators need not be understood."""
+    if sheet["quantity"].dtype.is_float():
+        sheet["quantity"] = sheet["quantity"].fill_nan(None)
+    _clean(sheet, "quantity", pl.col("text").str.replace_all(r"[\s.,']", ""), "is not a number")
+    sheet.skip(sheet["quantity"] <= 0, "returns")
+    sheet.table = sheet.table.drop("quantity")

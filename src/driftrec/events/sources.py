@@ -1,0 +1,126 @@
+"""Turns whatever a user passes, paths or tables, into sheets."""
+
+import glob
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from driftrec.errors import InputError, quoted
+from driftrec.events.columns import Layout
+from driftrec.events.files import FileOptions, read_file
+from driftrec.events.ids import id_text
+from driftrec.events.sheet import Sheet, select
+
+Source: TypeAlias = Any
+"""A path or several; a Polars, pandas or Arrow table; a dict of columns; or dicts, one for each row."""
+
+TABLE = "the table"
+
+
+def read_sheets(source: Source, layout: Layout, options: FileOptions) -> list[Sheet]:
+    if isinstance(source, str | os.PathLike):
+        source = [source]
+    if isinstance(source, pl.LazyFrame):
+        source = source.collect()
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        return [
+            _sheet(
+                [str(n) for n in source.columns], lambda k: _from_pandas(source.iloc[:, k]), layout, options
+            )
+        ]
+    if hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__"):
+        table = pl.DataFrame(source)
+        return [_sheet(table.columns, table.to_series, layout, options)]
+    if isinstance(source, Mapping):
+        return [_from_columns(source, layout, options)]
+    parts = list(source) if isinstance(source, Iterable) else [source]
+    if all(isinstance(part, str | os.PathLike) for part in parts):
+        return [sheet for path in _paths(parts) for sheet in read_file(path, layout, options)]
+    if all(isinstance(part, Mapping) for part in parts):
+        return _from_records(parts, layout, options)
+    raise InputError(
+        f"Cannot read {quoted(parts[0])}. Pass a path, a Polars, pandas or Arrow table, "
+        'or dicts such as {"user": "ana", "item": "sofa"}.'
+    )
+
+
+def _paths(given: Sequence[Any]) -> list[str]:
+    """Patterns are expanded here too, for Python and for shells that do not. A file counts once."""
+    paths: dict[Path, str] = {}
+    for path in map(os.fspath, given):
+        found = [] if Path(path).exists() else sorted(glob.glob(path))  # noqa: PTH207 - may be absolute
+        for each in found or [path]:
+            paths.setdefault(Path(each).resolve(), each)
+    return list(paths.values())
+
+
+def _sheet(names: Sequence[str], fetch: Any, layout: Layout, options: FileOptions, first: int = 0) -> Sheet:
+    table, columns = select(TABLE, names, fetch, layout)
+    return Sheet(
+        TABLE, table, columns, lambda row: f"index {first + row}", False, True, options.skip_bad_rows
+    )
+
+
+def _from_columns(columns: Mapping[Any, Any], layout: Layout, options: FileOptions, first: int = 0) -> Sheet:
+    values = list(columns.values())
+    sized = all(hasattr(column, "__len__") and not isinstance(column, str) for column in values)
+    if not sized or len({len(column) for column in values}) > 1:
+        raise InputError("A dict of columns needs lists of one length. Put a single row in a list: [{...}].")
+    return _sheet([str(name) for name in columns], lambda k: _from_values(values[k]), layout, options, first)
+
+
+def _from_records(records: Sequence[Mapping[Any, Any]], layout: Layout, options: FileOptions) -> list[Sheet]:
+    if not layout.keeps_others:
+        names = {name: None for record in records for name in record}
+        return [
+            _from_columns({name: [record.get(name) for record in records] for name in names}, layout, options)
+        ]
+    # In a catalogue a missing key leaves the old value alone, so each run of like rows is a sheet of its own.
+    sheets, first = [], 0
+    for keys, group in itertools.groupby(records, key=frozenset):
+        run = list(group)
+        sheets.append(
+            _from_columns({key: [record[key] for record in run] for key in keys}, layout, options, first)
+        )
+        first += len(run)
+    return sheets
+
+
+def _from_values(values: Any) -> pl.Series:
+    if getattr(values, "dtype", object) != object:  # noqa: E721 - a dtype compares equal to the class
+        return pl.Series(values)
+    values = list(values)
+    try:
+        series = pl.Series(values)
+        if series.dtype != pl.Object and not any(
+            isinstance(value, bool) != (series.dtype == pl.Boolean) for value in values if value is not None
+        ):
+            return series
+    except (TypeError, OverflowError, pl.exceptions.PolarsError):
+        pass
+    return pl.Series([_as_text(value) for value in values], dtype=pl.String)
+
+
+def _as_text(value: object) -> str | None:
+    """A value of a column of mixed types, as a file would hold it."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple | set):
+        return "|".join(map(str, value))
+    try:
+        return id_text(value, "")
+    except InputError:
+        return str(value)
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    """Converts without pyarrow, which pandas does not require."""
+    if column.dtype.kind == "M":
+        return pl.Series((column.dt.tz_convert(None) if column.dt.tz else column).to_numpy())
+    if column.dtype.kind in "iufb" and not hasattr(column.dtype, "na_value"):
+        return pl.Series(column.to_numpy())
+    return _from_values(column.to_numpy(dtype=object, na_value=None))

@@ -1,0 +1,45 @@
+"""What a model supplies. Ids, filters, the fallback, ties, saving and evaluation are the engine's."""
+
+from typing import Any
+
+from driftrec.compiled import State, kernel
+from driftrec.ranking import Query, Ranking
+from driftrec.store import Event
+
+
+class Learner(State):
+    """The state and kernels of one model.
+
+    `score` and `similar` may run on several threads at once. They write only to `scratch` and `ranking`.
+    """
+
+    def __init__(self, window: int = 0, personal: bool = True) -> None:
+        self.window = window  # how many of a user's last events its queries hold
+        self.personal = personal  # If so, it is not asked about a visitor who has no history.
+
+    def new_scratch(self) -> State:
+        """Working space for one reader."""
+        return State()
+
+    def fit(self) -> None:
+        """Learn from the stored histories at once. Called as a `BatchSpec` says."""
+
+    @kernel
+    def learn(self, event: Event, query: Query) -> None:
+        """Learn a positive event. The query and the store are as they were just before it."""
+
+    @kernel
+    def score(self, query: Query, scratch: Any, ranking: Ranking) -> None:
+        """Offer each candidate to the ranking. The fallback fills what is left."""
+
+    @kernel
+    def similar(self, item: int, scratch: Any, ranking: Ranking) -> None:
+        """Offer the items that are like this one."""
+
+    @kernel
+    def merge_user(self, source: Query, target: int) -> None:
+        """The source's events are about to become the target's. The item side has learned them already."""
+
+    @kernel
+    def erase_user(self, user: int) -> None:
+        """Zero all that is held about a user, whose slot will be reused."""

@@ -1,0 +1,1 @@
+"""Pieces of state that several models share."""

@@ -1,0 +1,32 @@
+"""Scratch space for summing scores over a few items of a large catalogue."""
+
+import numpy as np
+
+from driftrec.compiled import Axis, State, column, kernel
+from driftrec.ranking import Ranking
+
+
+class Tally(State):
+    def __init__(self, items: Axis) -> None:
+        self.sums = column(items, np.float64, saved=False)
+        self.touched = column(items, np.int32, saved=False)
+        self.count = 0
+
+    @kernel
+    def add(self, item: int, amount: float) -> None:
+        if amount > 0:
+            if self.sums[item] == 0:
+                self.touched[self.count] = item
+                self.count += 1
+            self.sums[item] += amount
+
+    @kernel
+    def offer(self, ranking: Ranking) -> None:
+        """Offer every item with its sum, and start again from nothing."""
+        if ranking.target >= 0 and self.sums[ranking.target]:
+            ranking.aim(self.sums[ranking.target])
+        for item in self.touched[: self.count]:
+            if not ranking.settled:
+                ranking.offer(item, self.sums[item])
+            self.sums[item] = 0
+        self.count = 0

@@ -1,0 +1,84 @@
+"""ISGD with negative examples chosen by recency."""
+
+from typing import Annotated, ClassVar
+
+import numpy as np
+
+from driftrec.compiled import Array, Axis, State, column, counter, kernel, require
+from driftrec.models.isgd import ISGD, ISGDLearner
+from driftrec.models.learner import Learner
+from driftrec.models.parts.factors import LearningRate, step_toward
+from driftrec.models.spec import setting
+from driftrec.ranking import Query
+from driftrec.store import Event, Store
+
+
+class RAISGD(ISGD, frozen=True, kw_only=True):
+    """Recency-adjusted ISGD: the items untouched for longest serve as negative examples.
+
+    Before each ISGD step, the user's vector alone steps toward a product of 0 with each of the `negatives`
+    oldest items of a global queue, which then rejoin it as the newest. Vinagre, Jorge and Gama,
+    "Collaborative filtering with recency-based negative feedback", 2015.
+    """
+
+    name: ClassVar[str] = "raisgd"
+    learning_rate: LearningRate = 0.05
+    negatives: Annotated[int, setting("negative steps at each event", 0, 1000)] = 3
+
+    def build(self, store: Store, seed: int) -> Learner:
+        return RAISGDLearner(self, store, seed)
+
+
+class Queue(State):
+    """Items in a ring, from `oldest` round to the newest."""
+
+    def __init__(self, items: Axis) -> None:
+        self.items = items
+        self.newer = column(items, np.int32, points_into=items)
+        self.older = column(items, np.int32, points_into=items)
+        self.oldest = counter(0)
+        self.size = counter(0)
+
+    @kernel
+    def remove(self, item: int) -> None:
+        older, newer = self.older[item], self.newer[item]
+        self.newer[older], self.older[newer] = newer, older
+        self.size -= 1
+        if item == self.oldest:
+            self.oldest = newer
+
+    @kernel
+    def push(self, item: int) -> None:
+        if self.size == 0:
+            self.oldest = self.older[item] = item
+        newest = self.older[self.oldest]
+        self.older[item], self.newer[item] = newest, self.oldest
+        self.newer[newest] = self.older[self.oldest] = item
+        self.size += 1
+
+    @kernel
+    def rotate(self) -> int:
+        """Make the oldest item the newest, and return it."""
+        item, self.oldest = self.oldest, self.newer[self.oldest]
+        return item
+
+    def restored(self) -> None:
+        require(0 <= self.oldest < max(self.items.size, 1), "the queue of items")
+
+
+class RAISGDLearner(ISGDLearner):
+    def __init__(self, spec: RAISGD, store: Store, seed: int) -> None:
+        super().__init__(spec, store, seed)
+        self.negatives = spec.negatives
+        self.queue = Queue(store.items.rows)
+
+    @kernel
+    def learn(self, event: Event, query: Query) -> None:
+        self.vectors.welcome(event, query)
+        user: Array = self.vectors.users[event.user]
+        if self.vectors.store.items.counts[event.item]:
+            self.queue.remove(event.item)
+        for _ in range(min(self.negatives, self.queue.size)):
+            step_toward(0.0, user, self.vectors.items[self.queue.rotate()], self.rate, self.penalty, False)
+        self.step(user, event.item, True)
+        self.queue.push(event.item)

@@ -1,0 +1,150 @@
+"""Each user's positive events, in the order learned."""
+
+import numpy as np
+
+from driftrec.compiled import Array, Axis, Slots, State, column, kernel, require
+
+CHUNK = 4  # events; larger chunks waste memory on short histories, smaller ones slow the walk back
+LAST_SECOND = 2**32 - 1
+
+
+class Event(State):
+    """The event being learned, with slots for ids."""
+
+    def __init__(self) -> None:
+        self.user = 0
+        self.item = 0
+        self.time = 0.0
+        self.rating = 0.0  # NaN if there is none
+        self.kind = 0
+        self.session = 0  # a hash of its id, or 0
+
+
+@kernel
+def whole_seconds(time: float) -> int:
+    """A time as histories keep it: in seconds, between 1970 and 2106."""
+    return int(min(max(time, 0.0), LAST_SECOND))
+
+
+class Histories(State):
+    """Events lie in chunks, each linked to the user's chunk before it.
+
+    An event's position is `CHUNK * chunk + place`. All chunks have one size, so a freed one fits any user.
+    Optional columns are written only where they change, and so cost nothing in a log that lacks them.
+    """
+
+    def __init__(self, users: Axis, items: Axis, kinds: Axis) -> None:
+        self.users = users
+        self.lengths = column(users, np.int32)
+        self.newest = column(users, np.int64)  # a position
+        self.chunks = Slots()
+        chunks = self.chunks.rows
+        self.earlier = column(chunks, np.int32, points_into=chunks)
+        self.items = column(chunks, np.int32, CHUNK, points_into=items)
+        self.times = column(chunks, np.uint32, CHUNK, optional=True)
+        self.rated = column(chunks, np.uint8, CHUNK, optional=True)
+        self.ratings = column(chunks, np.float32, CHUNK, optional=True)
+        self.kinds = column(chunks, np.uint16, CHUNK, optional=True, points_into=kinds)
+        self.sessions = column(chunks, np.int32, CHUNK, optional=True)
+
+    @kernel
+    def before(self, position: int) -> int:
+        """The position of the same user's previous event, if there is one."""
+        return position - 1 if position % CHUNK else int(self.earlier[position // CHUNK]) * CHUNK + CHUNK - 1
+
+    @kernel
+    def extend(self, user: int) -> int:
+        """The position for one more event. It may take a chunk."""
+        position: int = self.newest[user] + 1
+        if self.lengths[user] == 0 or position % CHUNK == 0:
+            chunk = self.chunks.take()
+            self.earlier[chunk] = self.newest[user] // CHUNK
+            position = chunk * CHUNK
+        self.newest[user] = position
+        self.lengths[user] += 1
+        return position
+
+    @kernel
+    def append(self, event: Event) -> None:
+        position = self.extend(event.user)
+        at = position // CHUNK, position % CHUNK
+        self.items[at] = event.item
+        if event.time:
+            self.times[at] = whole_seconds(event.time)
+        if event.rating == event.rating:
+            self.rated[at], self.ratings[at] = 1, event.rating
+        if event.kind:
+            self.kinds[at] = event.kind
+        if event.session:
+            self.sessions[at] = event.session
+
+    @kernel
+    def erase(self, user: int) -> None:
+        position = self.newest[user]
+        for left in range(self.lengths[user], 0, -1):
+            at = position // CHUNK, position % CHUNK
+            position = self.before(position)
+            self.items[at] = 0
+            if self.times[at]:
+                self.times[at] = 0
+            if self.rated[at]:
+                self.rated[at] = self.ratings[at] = 0
+            if self.kinds[at]:
+                self.kinds[at] = 0
+            if self.sessions[at]:
+                self.sessions[at] = 0
+            if at[1] == 0 or left == 1:
+                self.earlier[at[0]] = 0
+                self.chunks.give_back(at[0])
+        self.lengths[user] = self.newest[user] = 0
+
+    def positions(self, users: Array) -> Array:
+        """Where the users' events lie in the flattened columns: user by user, oldest first."""
+        found = np.empty(self.lengths[users].sum(), np.int64)
+        self._list_positions(users.astype(np.int64), found)
+        return found
+
+    @kernel
+    def _list_positions(self, users: Array, found: Array) -> None:
+        end = 0
+        for user in users:
+            end += self.lengths[user]
+            position = self.newest[user]
+            for back in range(self.lengths[user]):
+                found[end - 1 - back] = position
+                position = self.before(position)
+
+    def copy_events(self, source: int, target: int) -> None:
+        """Weave the source's events into the target's by time. On a tie the target's come first."""
+        count = int(self.lengths[source])
+        self.chunks.rows.grow(self.chunks.rows.size + count // CHUNK + 1)
+        old = self.positions(np.array([target, source]))
+        old = old[np.argsort(self.times.ravel()[old], kind="stable")]
+        self._extend_by(target, count)
+        new = self.positions(np.array([target]))
+        for values in (self.items, self.times, self.rated, self.ratings, self.kinds, self.sessions):
+            if (moved := values.ravel()[old]).any():
+                values.ravel()[new] = moved
+
+    @kernel
+    def _extend_by(self, user: int, count: int) -> None:
+        for _ in range(count):
+            self.extend(user)
+
+    def restored(self) -> None:
+        require(self._sound(self.chunks.in_use()), "the histories")
+
+    @kernel
+    def _sound(self, unclaimed: Array) -> bool:
+        for user in range(self.users.size):
+            position, left = self.newest[user], self.lengths[user]
+            if left < 0 or not 0 <= position < max(len(unclaimed), 1) * CHUNK:
+                return False
+            while left > 0:
+                chunk = position // CHUNK
+                if chunk >= len(unclaimed) or not unclaimed[chunk]:
+                    return False
+                unclaimed[chunk] = False
+                left -= position % CHUNK + 1
+                position = self.before(chunk * CHUNK)
+        return True

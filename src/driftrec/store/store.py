@@ -1,0 +1,64 @@
+"""Users, items and their events, under one roof."""
+
+import numpy as np
+
+from driftrec.compiled import State, Text, counter, kernel, require
+from driftrec.store.clock import Clock
+from driftrec.store.histories import Event, Histories
+from driftrec.store.items import Items
+from driftrec.store.kinds import Kinds
+from driftrec.store.seen import MARK_BITS, MOST_ITEMS, Seen
+from driftrec.store.vocabulary import ABSENT, Vocabulary
+
+__all__ = ["Event", "Store"]
+
+
+class Store(State):
+    """`users`, `histories` and `seen` hold all that is known of a person; `items` holds nothing of anyone."""
+
+    def __init__(self, exclude_for: float | None = None) -> None:
+        self.users = Vocabulary()
+        self.items = Items()
+        self.items.rows.limit = MOST_ITEMS
+        self.kinds = Kinds()
+        self.histories = Histories(self.users.rows, self.items.rows, self.kinds.names.rows)
+        self.seen = Seen(self.users.rows, self.items.rows, exclude_for)
+        self.clock = Clock()
+        self.events = counter(0)  # positives learned, including those of users since deleted
+
+    @kernel
+    def reserve(self, event: Event, user_id: Text, item_id: Text) -> bool:
+        """Room for one event, whose user or item may be absent so far."""
+        room = self.histories.chunks.reserve(1) & self.seen.reserve(event.user, 1)
+        if event.user == ABSENT:
+            room &= self.users.reserve(user_id)
+        if event.item == ABSENT:
+            room &= self.items.ids.reserve(item_id)
+        return room
+
+    @kernel
+    def record(self, event: Event) -> None:
+        """Keep a positive event."""
+        self.histories.append(event)
+        self.items.counts[event.item] += 1
+        self.events += 1
+
+    @kernel
+    def erase_user(self, user: int) -> None:
+        self.histories.erase(user)
+        self.seen.erase(user)
+        self.users.remove(user)
+
+    def copy_user(self, source: int, target: int) -> None:
+        """Give the target the source's events and exclusions too."""
+        # The table may double several times on the way, and each size takes a block.
+        if not self.seen.reserve(target, 2 * int(self.seen.counts[[source, target]].sum())):
+            self.make_room()
+        self.histories.copy_events(source, target)
+        self.seen.copy_marks(source, target)
+
+    def restored(self) -> None:
+        require(len(self.items.ids) == self.items.rows.size, "the items")
+        counts = self.items.counts[: self.items.rows.size]
+        require((counts >= 0).all() and counts.sum(dtype=np.float64) == self.events, "the counts of events")
+        require((self.kinds.marks[: self.kinds.names.rows.size] < 1 << MARK_BITS).all(), "the event types")
