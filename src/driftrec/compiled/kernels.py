@@ -1,7 +1,8 @@
 """The `kernel` decorator.
 
 A kernel allocates nothing, checks no bounds and keeps strict IEEE arithmetic, so a piece of logic gives
-the same bits in every loop that it is inlined into. It returns a number or nothing. Numba cannot type `:=`.
+the same bits in every loop that it is inlined into. It returns a number or nothing.
+It has no negative indices, and no `:=`.
 """
 
 import functools
@@ -15,6 +16,7 @@ from numba import types
 from numba.core.registry import CPUDispatcher
 
 from driftrec.compiled.cache import KernelCache
+from driftrec.compiled.indexing import Pipeline
 from driftrec.compiled.typed import BYTES, STR, Function, allow_method
 
 _OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -62,14 +64,20 @@ class Kernel:
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
-        self._inner = _Inner(self.function, targetoptions=_OPTIONS | {"no_cpython_wrapper": True})
+        self._inner = _Inner(
+            self.function,
+            targetoptions=_OPTIONS | {"no_cpython_wrapper": True, "forceinline": True},
+            pipeline_class=Pipeline,
+        )
         return types.Dispatcher(self._inner)
 
     def entry(self, signature: tuple[Any, ...], release_gil: bool) -> Callable[..., Any]:
         """The machine code for one signature, as a Python function that takes states by address."""
         key = (signature, release_gil)
         if key not in self._entries:
-            outer = CPUDispatcher(self.function, targetoptions=_OPTIONS | {"nogil": release_gil})
+            outer = CPUDispatcher(
+                self.function, targetoptions=_OPTIONS | {"nogil": release_gil}, pipeline_class=Pipeline
+            )
             outer._cache = KernelCache(self.function, release_gil)
             outer.compile(signature)
             _compiled.append(outer)

@@ -27,9 +27,7 @@ class _LanesType(types.Type):  # type: ignore[misc]
 
 
 _LANES = _LanesType("lanes")
-extending.register_model(_LanesType)(
-    lambda table, kind: extending.models.PrimitiveModel(table, kind, _FLOATS)
-)
+extending.register_model(_LanesType)(lambda table, kind: extending.models.PrimitiveModel(table, kind, _FLOATS))
 
 
 def padded(width: int) -> int:
@@ -78,9 +76,7 @@ _define_operator(operator.truediv, "fdiv")
 
 def _call(builder: Any, name: str, *values: Any) -> Any:
     signature = ir.FunctionType(_FLOATS, [_FLOATS] * len(values))
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v16f32"), values
-    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v16f32"), values)
 
 
 def _place(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
@@ -88,28 +84,36 @@ def _place(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
     return builder.bitcast(builder.gep(data, [at]), ir.VectorType(data.type.pointee, LANES).as_pointer())
 
 
+def _floats(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+    held = builder.load(_place(context, builder, kind, array, at), align=kind.dtype.bitwidth // 8)
+    return held if kind.dtype == types.float32 else builder.sitofp(held, _FLOATS)
+
+
 def _bits(builder: Any, mask: Any) -> Any:
     return builder.zext(builder.bitcast(mask, ir.IntType(LANES)), WORD)
 
 
 @intrinsic
-def load(typing: Any, floats: Any, at: Any) -> Any:
-    """`floats[at : at + LANES]`."""
+def load(typing: Any, array: Any, at: Any) -> Any:
+    """`array[at : at + LANES]`, of float32 or of signed integers."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_place(context, builder, floats, *values), align=4)
+        return _floats(context, builder, array, *values)
 
-    return _LANES(floats, types.int64), generate
+    return _LANES(array, types.int64), generate
 
 
 @intrinsic
-def store(typing: Any, floats: Any, at: Any, lanes: Any) -> Any:
-    """`floats[at : at + LANES] = lanes`."""
+def store(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """`array[at : at + LANES] = lanes`. For signed integers they are rounded, and must be in range."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _place(context, builder, floats, *values[:2]), align=4)
+        place, held = _place(context, builder, array, *values[:2]), values[2]
+        if array.dtype != types.float32:
+            held = builder.fptosi(_call(builder, "rint", held), place.type.pointee)
+        builder.store(held, place, align=array.dtype.bitwidth // 8)
 
-    return types.none(floats, types.int64, lanes), generate
+    return types.none(array, types.int64, lanes), generate
 
 
 @intrinsic
@@ -132,25 +136,24 @@ def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
 @intrinsic
 def least(typing: Any, a: Any, b: Any) -> Any:
     """The smaller, or `b` where `a` is not a number."""
-    return _lanewise(
-        _LANES, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y), a, b
-    )
+    return _lanewise(_LANES, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y), a, b)
 
 
 @intrinsic
 def greatest(typing: Any, a: Any, b: Any) -> Any:
     """The larger, or `b` where `a` is not a number."""
-    return _lanewise(
-        _LANES, lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y), a, b
-    )
+    return _lanewise(_LANES, lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y), a, b)
+
+
+@intrinsic
+def magnitude(typing: Any, a: Any) -> Any:
+    return _lanewise(_LANES, lambda builder, x: _call(builder, "fabs", x), a)
 
 
 @intrinsic
 def at_least(typing: Any, a: Any, b: Any) -> Any:
     """An integer with bit k set where `a[k] >= b[k]`."""
-    return _lanewise(
-        types.int64, lambda builder, x, y: _bits(builder, builder.fcmp_ordered(">=", x, y)), a, b
-    )
+    return _lanewise(types.int64, lambda builder, x, y: _bits(builder, builder.fcmp_ordered(">=", x, y)), a, b)
 
 
 @intrinsic
@@ -201,11 +204,9 @@ def dots(typing: Any, matrix: Any, rows: Any, at: Any, vector: Any) -> Any:
         starts = [builder.mul(row, width) for row in picked]
         sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in starts]
         with cgutils.for_range_slice(builder, WORD(0), width, WORD(LANES)) as (f, _):
-            weights = builder.load(_place(context, builder, vector, values[3], f), align=4)
+            weights = _floats(context, builder, vector, values[3], f)
             for start, running in zip(starts, sums, strict=True):
-                row = builder.load(
-                    _place(context, builder, matrix, values[0], builder.add(start, f)), align=4
-                )
+                row = _floats(context, builder, matrix, values[0], builder.add(start, f))
                 builder.store(_call(builder, "fmuladd", row, weights, builder.load(running)), running)
         return _totals(builder, [builder.load(running) for running in sums])
 

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from driftrec.compiled.typed import Array
 
 HUGE_PAGES_FROM = 8 << 20  # bytes; smaller arrays would waste too much of their last 2 MB page
+SLACK = 64  # bytes past the end, which a vector load may touch
 
 
 def _pages(size: int) -> mmap.mmap:
@@ -29,7 +30,7 @@ class Buffer:
         self._rows = rows
 
     def _size(self, rows: int) -> int:
-        return max(rows * math.prod(self.row_shape) * self.dtype.itemsize, 1)
+        return rows * math.prod(self.row_shape) * self.dtype.itemsize + SLACK
 
     def view(self) -> Array:
         count = self._rows * math.prod(self.row_shape)

@@ -1,5 +1,6 @@
 """State as flat arrays and numbers, shared by Python and kernels, and grown and saved generically."""
 
+import functools
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from driftrec.compiled.typed import Array, StateType
 from driftrec.errors import InputError
 
 Number = TypeVar("Number", int, float)
-MOST_ROWS = 2**31 - 64  # Rows are referred to by 32-bit integers.
+MOST_ROWS = 2**31 - 128  # Rows are referred to by 32-bit integers.
 
 
 class DamagedError(Exception):
@@ -113,9 +114,7 @@ class State(metaclass=_LaidOut):
         self._words = np.zeros(self.numba_type.words + 1, np.int64)
         self.address = self._words.ctypes.data
         offsets = self.numba_type.offsets
-        self._numbers = {
-            name: self._words[offsets[name] :].view(type(value)).data for name, value in numbers.items()
-        }
+        self._numbers = {name: self._words[offsets[name] :].view(type(value)).data for name, value in numbers.items()}
         for name, value in numbers.items():
             del vars(self)[name]
             setattr(self, name, value)
@@ -167,9 +166,12 @@ class State(metaclass=_LaidOut):
 
     def make_room(self) -> None:
         """Grow each axis on which a kernel's `reserve` failed."""
-        for _, state in self.walk():
-            if isinstance(state, Axis):
-                state.grow(state.wanted)
+        for axis in self._axes:
+            axis.grow(axis.wanted)
+
+    @functools.cached_property
+    def _axes(self) -> list["Axis"]:
+        return [state for _, state in self.walk() if isinstance(state, Axis) and state is not self]
 
 
 class Axis(State):
@@ -188,18 +190,19 @@ class Axis(State):
 
     @kernel
     def reserve(self, rows: int) -> bool:
-        if self.size + rows <= self.capacity:
+        if self.size + rows < self.capacity:
             return True
         self.wanted = self.size + rows
         return False
 
     def grow(self, rows: int) -> None:
-        """Hold at least `rows`. The capacity is a multiple of 64, so vector code may read past `size`."""
+        """Hold at least `rows`. The capacity is a multiple of 64, and is more than `rows`, so vector code may read
+        past `size`."""
         if rows > self.limit:
             self.wanted = 0
             raise InputError(f"The model is full: one of its tables has reached {self.limit:,} rows.")
-        if rows > self.capacity:
-            capacity = min(rows + max(rows // 4, min(rows, 1 << 16)), self.limit) + 63 & ~63
+        if rows >= self.capacity:
+            capacity = min(rows + max(rows // 4, min(rows, 1 << 16)), self.limit) + 64 & ~63
             for follower in list(self.followers):
                 follower._follow(self, capacity)
             self.capacity = capacity

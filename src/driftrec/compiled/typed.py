@@ -106,9 +106,7 @@ def _get_field(context: Any, builder: Any, kind: StateType, state: Any, name: st
         return _load_constant(builder, _word(builder, state, offset, cgutils.voidptr_t))
     if isinstance(field, types.Array):
         address = _word(builder, state, offset, context.get_data_type(field.dtype).as_pointer())
-        shape = [
-            _load_constant(builder, _word(builder, state, offset + 1 + k, WORD)) for k in range(field.ndim)
-        ]
+        shape = [_load_constant(builder, _word(builder, state, offset + 1 + k, WORD)) for k in range(field.ndim)]
         return array_at(context, builder, field, _load_constant(builder, address), shape)
     return context.unpack_value(builder, field, _word(builder, state, offset, context.get_data_type(field)))
 

@@ -59,7 +59,9 @@ def text_in(typing: Any, words: Any, start: Any, length: Any) -> Any:
 
 @kernel
 def hash_text(text: Text, key: int) -> int:
-    code: int = key + len(text)
-    for at in range(0, len(text), 8):
+    code: int = scramble(key ^ min(len(text), 8) << 56 ^ word_at(text, 0))
+    at = 8
+    while at < len(text):
         code = scramble(code ^ word_at(text, at))
-    return code
+        at += 8
+    return code + (len(text) if at > 8 else 0)

@@ -18,7 +18,9 @@ class TextColumn(State):
     """Text k is `bytes[ends[k] : ends[k + 1]]`. A null is empty."""
 
     def __init__(self, values: pl.Series) -> None:
-        texts = values.cast(pl.String).fill_null("")
+        texts = values if values.dtype == pl.String else values.cast(pl.String)
+        if texts.null_count():
+            texts = texts.fill_null("")
         self.bytes = np.frombuffer(texts.str.join("").cast(pl.Binary)[0], np.uint8)
         self.ends = np.zeros(len(texts) + 1, np.int64)
         np.cumsum(texts.str.len_bytes().to_numpy(), out=self.ends[1:])

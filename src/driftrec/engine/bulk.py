@@ -52,9 +52,7 @@ def recommend_many(
     with engine.turn():
         n = max(min(n, engine.store.items.rows.size - offset), 0)
         if len(users) * n > MOST_ROWS:
-            raise InputError(
-                f"That is over {MOST_ROWS:,} rows. Ask for fewer users at a time, or a smaller n."
-            )
+            raise InputError(f"That is over {MOST_ROWS:,} rows. Ask for fewer users at a time, or a smaller n.")
         readers = [Reader(engine.core, engine.rules.repeats) for _ in range(threads)]
         excluded = NOTHING
         for reader in readers if filters else ():
@@ -81,9 +79,7 @@ def recommend_many(
             "rank": places + (offset + 1),
             "item": _item_column(lister, pl.Series(lists.items[rows, places])),
             "score": lists.scores[rows, places],
-            "source": pl.Series([FALLBACK, engine.spec.name]).gather(
-                (places < lists.own[rows]).astype(np.uint32)
-            ),
+            "source": pl.Series([FALLBACK, engine.spec.name]).gather((places < lists.own[rows]).astype(np.uint32)),
         }
     )
 

@@ -49,9 +49,7 @@ class Core(State):
         self.next_fit = self.store.events + self.refit_every if self.refit_every else NEVER
 
     @kernel
-    def learn(
-        self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text
-    ) -> int:
+    def learn(self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text) -> int:
         if not self._prepare(user_id, item_id, time, rating, kind, session):
             return NEEDS_ROOM
         return self.absorb(user_id, item_id)
@@ -74,9 +72,7 @@ class Core(State):
         return DONE
 
     @kernel
-    def _prepare(
-        self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text
-    ) -> bool:
+    def _prepare(self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text) -> bool:
         """Fill `event`, changing no state. False if learning it takes more room."""
         event, store = self.event, self.store
         event.user, event.item = store.users.find(user_id), store.items.ids.find(item_id)

@@ -83,10 +83,7 @@ class Engine:
     def check_kinds(self, event_types: Iterable[str | None]) -> None:
         names = self.store.kinds.names
         keys = {type_key(name) for name in event_types if name is not None and name not in self._kinds}
-        if (
-            len(names) + len(keys) > MOST_KINDS
-            and len(names) + sum(names.find(k) == ABSENT for k in keys) > MOST_KINDS
-        ):
+        if len(names) + len(keys) > MOST_KINDS and len(names) + sum(names.find(k) == ABSENT for k in keys) > MOST_KINDS:
             raise InputError(
                 f"There are over {MOST_KINDS:,} event types, so these do not look like types. "
                 "Choose another column with --event, or none with --event none."
@@ -108,9 +105,7 @@ class Engine:
     def _learn(self) -> Callable[..., int]:
         return bind(self.core.learn, str, str, float, float, int, str)
 
-    def learn(
-        self, user: str, item: str, when: float, rating: float, event: str | None, session: str
-    ) -> None:
+    def learn(self, user: str, item: str, when: float, rating: float, event: str | None, session: str) -> None:
         """Learn one validated event. The caller holds `writing`."""
         with self.busy:
             kind = self._kinds[event] if event in self._kinds else self.kind(event)
@@ -129,9 +124,7 @@ class Engine:
         kinds = self.kinds_of(table)
         for start in range(0, len(table), BATCH_ROWS):
             stop = min(start + BATCH_ROWS, len(table))
-            self._learn_batch(
-                Batch(table[start:stop], kinds[start:stop]), observer_for(start, stop), progress
-            )
+            self._learn_batch(Batch(table[start:stop], kinds[start:stop]), observer_for(start, stop), progress)
 
     def _learn_batch(self, batch: Batch, observer: Observer, progress: Progress | None) -> None:
         def work(start: int, stop: int) -> None:

@@ -138,4 +138,4 @@ class Lister:
         own = self.reader.own - start
         sources = [self.engine.spec.name] * own + [FALLBACK] * (stop - start - max(own, 0))
         rows = zip(items, ranking.scores[start:stop].tolist(), sources, strict=False)
-        return list(map(tuple.__new__, repeat(Recommendation), rows))  # type: ignore[arg-type]
+        return list(map(tuple.__new__, repeat(Recommendation), rows))

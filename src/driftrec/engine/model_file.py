@@ -50,9 +50,7 @@ def write(engine: Engine, item_ids: ItemIds, path: Path) -> None:
     try:
         with replacing(path) as draft, engine.writing:
             numbers, arrays = capture(engine.core)
-            header = Header(
-                FORMAT, __version__, engine.spec.text(), engine.seed, engine.rules, item_ids.kind, numbers
-            )
+            header = Header(FORMAT, __version__, engine.spec.text(), engine.seed, engine.rules, item_ids.kind, numbers)
             text = msgspec.json.encode(header).decode()
             checksum = _checksum(text, ((name, [arrays[name]]) for name in sorted(arrays)))
             try:
@@ -124,9 +122,7 @@ def _restored(path: Path, metadata: dict[str, str], arrays: _Arrays) -> tuple[En
     try:
         spec = parse_spec(header.model)
     except SettingError as error:
-        raise ModelFileError(
-            f"{path} holds a model that this driftrec lacks; upgrade driftrec. {error}"
-        ) from None
+        raise ModelFileError(f"{path} holds a model that this driftrec lacks; upgrade driftrec. {error}") from None
     engine = Engine(spec, header.rules, header.seed)
     restore(engine.core, header.numbers, arrays)
     return engine, header.item_ids

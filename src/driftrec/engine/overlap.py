@@ -38,6 +38,4 @@ def unlearned(engine: Engine, table: pl.DataFrame) -> pl.DataFrame:
     ).cast(pl.Int64)
     counts = stored.filter(pl.col("second") >= offered["second"].min()).group_by(KEY).len()
     matched = offered.join(counts, on=KEY, how="left", maintain_order="left")
-    return table.filter(
-        matched.select(pl.int_range(pl.len()).over(KEY) >= pl.col("len").fill_null(0)).to_series()
-    )
+    return table.filter(matched.select(pl.int_range(pl.len()).over(KEY) >= pl.col("len").fill_null(0)).to_series())

@@ -97,9 +97,7 @@ class Reader(State):
             self.ask(user, lists.time, 0)
             ranking.filters.restricted = lists.restricted
             self.exclude(lists.excluded)
-            count = lists.lengths[k] = max(
-                self.rank(lists.offset + lists.items.shape[1], ABSENT) - lists.offset, 0
-            )
+            count = lists.lengths[k] = max(self.rank(lists.offset + lists.items.shape[1], ABSENT) - lists.offset, 0)
             lists.own[k] = self.own - lists.offset
             for at in range(count):
                 lists.items[k, at] = ranking.items[lists.offset + at]

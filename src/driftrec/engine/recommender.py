@@ -131,9 +131,7 @@ class Recommender:
                 self._item_ids.admit(item, item_id)
             self._engine.learn(user_id, item_id, when, stars, event_type, session_id)
 
-    def learn_many(
-        self, events: Source, *, skip_learned: bool = False, progress: Progress | None = None
-    ) -> int:
+    def learn_many(self, events: Source, *, skip_learned: bool = False, progress: Progress | None = None) -> int:
         """Learn a log in time order, and return the number of positives. If it is refused, nothing changes.
 
         `events` is what `read_events` takes or returns. With `skip_learned`, events that the model holds
@@ -243,9 +241,7 @@ class Recommender:
     ) -> list[Recommendation]:
         """The items most like this one, with the filters of `recommend`."""
         filters = narrowing(include, exclude, categories, all_categories)
-        return self._lister.similar(
-            id_text(item, "item"), count_of(n, "n"), count_of(offset, "offset"), filters
-        )
+        return self._lister.similar(id_text(item, "item"), count_of(n, "n"), count_of(offset, "offset"), filters)
 
     def merge_users(self, source: Id, target: Id) -> bool:
         """Give `target` the history of `source`, who is then deleted. False if there is no such source."""
@@ -288,11 +284,7 @@ class Recommender:
         user_id, histories = id_text(user, "user"), self._store.histories
         with self._engine.turn():
             slot = self._store.users.find(user_id)
-            items = (
-                []
-                if slot == ABSENT
-                else histories.items.ravel()[histories.positions(np.array([slot]))].tolist()
-            )
+            items = [] if slot == ABSENT else histories.items.ravel()[histories.positions(np.array([slot]))].tolist()
             return [self._item_ids[item] for item in items]
 
     def users(self) -> list[str]:

@@ -44,9 +44,7 @@ def upsert(engine: Engine, rows: list[tuple[str, bytes]]) -> None:
             items.make_room()
         details = details_of(items, item) | msgspec.json.decode(encoded)
         names = details.get("category") or []
-        while not describe(
-            item, _encode(details).decode(), HIDDEN if details.get("hidden") else SHOWN, len(names)
-        ):
+        while not describe(item, _encode(details).decode(), HIDDEN if details.get("hidden") else SHOWN, len(names)):
             items.make_room()
         for place, name in enumerate(names):
             while (category := intern_category(name)) == ABSENT:

@@ -90,12 +90,8 @@ def evaluate(
         unscored = {reason: int(counts[code - NOT_POSITIVE]) for reason, code in _REASONS.items()}
         scored = int(counts[NEW_ITEM - NOT_POSITIVE :].sum())
         if not scored:
-            reasons = ", ".join(
-                f"{count:,} {UNSCORED[reason]}" for reason, count in unscored.items() if count
-            )
-            raise InputError(
-                f"No event could be scored ({reasons}). It takes users with several events each."
-            )
+            reasons = ", ".join(f"{count:,} {UNSCORED[reason]}" for reason, count in unscored.items() if count)
+            raise InputError(f"No event could be scored ({reasons}). It takes users with several events each.")
         results.append(Result.of(str(spec), counts[1 - NOT_POSITIVE :], scored, len(log) / took))
     new_items = int(counts[NEW_ITEM - NOT_POSITIVE])
     return Report(positives(tally), scored, unscored, new_items, int(n), repeats, tally, log.skipped, results)

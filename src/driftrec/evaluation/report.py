@@ -58,16 +58,10 @@ class Report:
 
     def accounting(self) -> str:
         """How many events were scored, and why the others were not."""
-        reasons = ", ".join(
-            f"{count:,} {UNSCORED[reason]}" for reason, count in self.unscored.items() if count
-        )
+        reasons = ", ".join(f"{count:,} {UNSCORED[reason]}" for reason, count in self.unscored.items() if count)
         return (
             f"Scored {self.scored:,} of {self.events:,} events"
-            + (
-                f", {self.new_items:,} of them on brand-new items, which no model can list."
-                if self.new_items
-                else "."
-            )
+            + (f", {self.new_items:,} of them on brand-new items, which no model can list." if self.new_items else ".")
             + (f"\nNot scored: {reasons}." if reasons else "")
         )
 

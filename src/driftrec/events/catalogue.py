@@ -29,6 +29,9 @@ class Catalogue:
     def __len__(self) -> int:
         return sum(map(len, self.tables))
 
+    def ids(self) -> pl.Series:
+        return pl.concat([table["item"].cast(pl.String) for table in self.tables])
+
     def rows(self) -> Iterator[dict[str, Any]]:
         for table in self.tables:
             yield from table.iter_rows(named=True)

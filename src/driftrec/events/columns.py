@@ -1,5 +1,6 @@
 """Finds what each column is for, from its name."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,10 +38,12 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare).casefold())
 
 
+@functools.lru_cache(maxsize=4096)
 def _key(name: str) -> str:
     return "".join(_words(name))
 
 
+@functools.cache
 def _one_of(names: str, *endings: str) -> Callable[[str], bool]:
     keys = {name + ending for name in names.split() for ending in endings or [""]}
     return lambda name: _key(name) in keys
@@ -125,8 +128,9 @@ class Layout:
 
     def fit(self, names: Sequence[str]) -> int:
         """How well a row would do as the header: the number of roles it fills, or 0 if it will not do."""
-        filled = {role for role in self.roles if self._candidates(role, names)}
-        return len(filled) if all(filled.intersection(group) for group in self.needs) else 0
+        if not all(any(self._candidates(role, names) for role in group) for group in self.needs):
+            return 0
+        return sum(bool(self._candidates(role, names)) for role in self.roles)
 
     def names_for(self, cells: Sequence[str], separator: str) -> list[str]:
         """Column names for a table whose first row is data, or none if its layout is unknown."""
@@ -154,7 +158,8 @@ class Layout:
                 )
         if "time" in found and _key(names[found["time"]]).endswith("time"):
             day = _key(names[found["time"]]).removesuffix("time") + "date"
-            found |= {"date": k for k, name in enumerate(names) if _key(name) == day}
+            if day in (keys := [_key(name) for name in names]):
+                found["date"] = keys.index(day)
         return found
 
     def _candidates(self, role: str, names: Sequence[str]) -> list[int]:

@@ -164,9 +164,7 @@ def _read_json(source: str, data: bytes, layout: Layout, options: FileOptions) -
         return pl.Series([_json_text(record.get(names[k])) for record in records], dtype=pl.String)
 
     table, columns = select(source, names, fetch, layout)
-    sheet = Sheet(
-        source, table, columns, lambda row: f"{unit} {numbers[row]}", skip_bad_rows=options.skip_bad_rows
-    )
+    sheet = Sheet(source, table, columns, lambda row: f"{unit} {numbers[row]}", skip_bad_rows=options.skip_bad_rows)
     sheet.refuse(pl.Series(broken), None, "this is not a JSON object")
     return sheet
 

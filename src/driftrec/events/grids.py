@@ -50,9 +50,7 @@ def find_header(splits: Mapping[str, Sequence[Sequence[str | None]]], layout: La
     if layout.fit(best.names) and not all(name.isdigit() for name in best.names):
         return best
     for row in rows:
-        above = [
-            other for other in rows if other.separator == row.separator and other.first_row < row.first_row
-        ]
+        above = [other for other in rows if other.separator == row.separator and other.first_row < row.first_row]
         if all(len(other.names) < len(row.names) for other in above) and (
             names := layout.names_for(row.names, row.separator)
         ):
@@ -103,7 +101,9 @@ def read_delimited(source: str, data: bytes, layout: Layout, separator: str | No
         raise InputError(f"{source} is empty.")
     layout.assign(header.names, source)
     separator, quote = header.separator, '"' if b'"' in data else None
-    body = data[sum(len(line) + 1 for line in lines[: header.first_row]) :]
+    body = (
+        data if not (quote or separator == "::") else data[sum(len(line) + 1 for line in lines[: header.first_row]) :]
+    )
     if separator == "::":
         body, separator, quote = body.replace(b"::", UNIT_SEPARATOR.encode()), UNIT_SEPARATOR, None
     elif quote and not _well_quoted(body, separator):
@@ -112,6 +112,7 @@ def read_delimited(source: str, data: bytes, layout: Layout, separator: str | No
     width = max(len(header.names), len(splits[header.separator][max(header.first_row - 1, 0)]))
     grid = pl.read_csv(
         body,
+        skip_lines=header.first_row if body is data else 0,
         has_header=False,
         schema={str(k): pl.String for k in range(width + 1)},
         separator=separator,

@@ -49,13 +49,9 @@ def clean_ids(sheet: Sheet, role: str) -> None:
     if ids.dtype.is_float() or ids.dtype.is_decimal():
         values = ids.cast(pl.Float64).fill_nan(None)
         exact = 2**24 if ids.dtype == pl.Float32 else EXACT_FLOATS
-        inexact = (
-            (values != values.floor()) | (values.abs() >= exact) if ids.dtype.is_float() else values % 1 != 0
-        )
+        inexact = (values != values.floor()) | (values.abs() >= exact) if ids.dtype.is_float() else values % 1 != 0
         problem = "is a floating-point number that cannot stand for an id exactly; store ids as text"
-        sheet.replace(
-            role, ids.cast(pl.Int128 if ids.dtype.is_decimal() else pl.Int64, strict=False), inexact, problem
-        )
+        sheet.replace(role, ids.cast(pl.Int128 if ids.dtype.is_decimal() else pl.Int64, strict=False), inexact, problem)
     elif isinstance(ids.dtype, pl.String | pl.Categorical | pl.Enum | pl.Null):
         sheet[role] = ids.cast(pl.String)
         if not sheet.typed:
@@ -63,9 +59,7 @@ def clean_ids(sheet: Sheet, role: str) -> None:
         lengths = sheet[role].str.len_bytes()
         if lengths.min() == 0:
             sheet[role] = sheet[role].replace("", None)
-        sheet.refuse(
-            lengths > LONGEST_ID, role, f"is longer than the {LONGEST_ID:,} bytes that an id may take"
-        )
+        sheet.refuse(lengths > LONGEST_ID, role, f"is longer than the {LONGEST_ID:,} bytes that an id may take")
     elif not ids.dtype.is_integer():
         raise InputError(
             f"{sheet.source}: column {quoted(sheet.columns[role])} holds {ids.dtype}, but ids are text or integers."
@@ -74,6 +68,9 @@ def clean_ids(sheet: Sheet, role: str) -> None:
 
 def _undo_spreadsheet(sheet: Sheet, role: str) -> None:
     """Remove padding, and the `.0` that a tool adds when it takes a column of ids for numbers."""
+    joined = sheet[role].str.join("").cast(pl.Binary)[0]
+    if joined.isascii() and not any(suspect in joined for suspect in b" \t\n.+"):
+        return
     if not sheet[role].unique().str.contains(r"^\s|\s$|\.0+$|E\+").any():
         return
     ids = sheet[role] = sheet[role].str.strip_chars()
@@ -102,7 +99,8 @@ def skip_guests(sheet: Sheet, guests: Collection[str] | None) -> None:
 
 def _ask_about_guests(sheet: Sheet) -> None:
     users = sheet["user"].alias("user")
-    distinct = users.unique()
+    # An id with 1% of the rows is missing from a sample of this size less than once in 10^13 times.
+    distinct = users.sample(3000, with_replacement=True, seed=0).unique().sort()
     for suspect in distinct.filter(distinct.cast(pl.String).str.to_lowercase().is_in(GUEST_WORDS)):
         count = int((users == suspect).sum())
         if count <= len(users) / 100:

@@ -85,9 +85,7 @@ def read_events(
     if not sheets:
         raise InputError("There are no events to read.")
     if guests is not None:
-        guests = [
-            id_text(guest, "guest") for guest in ([guests] if isinstance(guests, str | int) else guests)
-        ]
+        guests = [id_text(guest, "guest") for guest in ([guests] if isinstance(guests, str | int) else guests)]
     for sheet in sheets:
         _clean(sheet, guests)
     timed = [sheet for sheet in sheets if "time" in sheet]
@@ -99,17 +97,13 @@ def read_events(
     clean_times(timed, time_format)
     events = _joined(sheets)
     if sheets[0].from_file:
-        log.info(
-            "Columns: %s.", ", ".join(f"{role} = {quoted(name)}" for role, name in events.columns.items())
-        )
+        log.info("Columns: %s.", ", ".join(f"{role} = {quoted(name)}" for role, name in events.columns.items()))
         if not timed:
             log.info("There is no time column, so events are taken in the order of the file.")
     skips = "; ".join(f"{count:,} {_SKIPS[reason]}" for reason, count in events.skipped.items())
     if not len(events):
         names = ", ".join(sheet.source for sheet in sheets[:3])
-        raise InputError(
-            f"There are no usable rows in {names}." + (f" Rows skipped: {skips}." if skips else "")
-        )
+        raise InputError(f"There are no usable rows in {names}." + (f" Rows skipped: {skips}." if skips else ""))
     if skips:
         log.warning("Rows skipped: %s.", skips)
     return events

@@ -25,16 +25,12 @@ def _clean(sheet: Sheet, role: str, rewrite: pl.Expr, problem: str) -> None:
     raw = sheet[role]
     if not (raw.dtype.is_numeric() or raw.dtype == pl.Boolean):
         if raw.dtype.is_nested() or raw.dtype.is_temporal():
-            raise InputError(
-                f"{sheet.source}: column {quoted(sheet.columns[role])} holds {raw.dtype}, not numbers."
-            )
+            raise InputError(f"{sheet.source}: column {quoted(sheet.columns[role])} holds {raw.dtype}, not numbers.")
         raw = raw.cast(pl.String)
     values = raw.cast(pl.Float64, strict=False)
     unread = values.is_null() & raw.is_not_null()
     if unread.any():
-        values = (
-            raw.str.strip_chars().to_frame("text").select(rewrite).to_series().cast(pl.Float64, strict=False)
-        )
+        values = raw.str.strip_chars().to_frame("text").select(rewrite).to_series().cast(pl.Float64, strict=False)
         unread = values.is_null() & ~blank(raw)
     sheet.replace(role, values, unread | values.is_nan() | (values.abs() > LARGEST_RATING), problem)
 

@@ -45,14 +45,10 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.exclude_for is not None and not 0 < self.exclude_for < math.inf:
             raise SettingError(f"exclude_for must be a positive number of seconds, not {self.exclude_for}.")
         if self.repeats and (self.exclude_events is not None or self.exclude_for is not None):
-            raise SettingError(
-                "repeats excludes nothing, so exclude_events and exclude_for cannot go with it."
-            )
+            raise SettingError("repeats excludes nothing, so exclude_events and exclude_for cannot go with it.")
         for name in self.event_types or ():
             if self.meaning(name) is not Meaning.POSITIVE:
-                raise SettingError(
-                    f"{quoted(name)} is a negative event type, and never counts as a positive."
-                )
+                raise SettingError(f"{quoted(name)} is a negative event type, and never counts as a positive.")
 
     @classmethod
     def of(cls, **options: Any) -> "Rules":
@@ -106,9 +102,7 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             meaning = self.meaning(name)
             key = name, Meaning.LOW_RATING if low and meaning is Meaning.POSITIVE else meaning
             counts[key] = counts.get(key, 0) + count
-        return [
-            {"event": name, "counts_as": why.value, "events": count} for (name, why), count in counts.items()
-        ]
+        return [{"event": name, "counts_as": why.value, "events": count} for (name, why), count in counts.items()]
 
     def require_positives(self, table: pl.DataFrame) -> list[dict[str, Any]]:
         """The tally of a log that is all there is to learn from. Raises if these rules make no sense for it."""
@@ -143,6 +137,4 @@ def describe(tally: list[dict[str, Any]]) -> str:
         return ", ".join(parts) + (f" and {len(rows) - 12:,} more types" if len(rows) > 12 else "")
 
     others = listed(False)
-    return f"Counted as positive: {listed(True) or 'nothing'}." + (
-        f" Not counted: {others}." if others else ""
-    )
+    return f"Counted as positive: {listed(True) or 'nothing'}." + (f" Not counted: {others}." if others else "")

@@ -27,11 +27,7 @@ def read_sheets(source: Source, layout: Layout, options: FileOptions) -> list[Sh
     if isinstance(source, pl.LazyFrame):
         source = source.collect()
     if hasattr(source, "iloc") and hasattr(source, "columns"):
-        return [
-            _sheet(
-                [str(n) for n in source.columns], lambda k: _from_pandas(source.iloc[:, k]), layout, options
-            )
-        ]
+        return [_sheet([str(n) for n in source.columns], lambda k: _from_pandas(source.iloc[:, k]), layout, options)]
     if hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__"):
         table = pl.DataFrame(source)
         return [_sheet(table.columns, table.to_series, layout, options)]
@@ -60,9 +56,7 @@ def _paths(given: Sequence[Any]) -> list[str]:
 
 def _sheet(names: Sequence[str], fetch: Any, layout: Layout, options: FileOptions, first: int = 0) -> Sheet:
     table, columns = select(TABLE, names, fetch, layout)
-    return Sheet(
-        TABLE, table, columns, lambda row: f"index {first + row}", False, True, options.skip_bad_rows
-    )
+    return Sheet(TABLE, table, columns, lambda row: f"index {first + row}", False, True, options.skip_bad_rows)
 
 
 def _from_columns(columns: Mapping[Any, Any], layout: Layout, options: FileOptions, first: int = 0) -> Sheet:
@@ -76,16 +70,12 @@ def _from_columns(columns: Mapping[Any, Any], layout: Layout, options: FileOptio
 def _from_records(records: Sequence[Mapping[Any, Any]], layout: Layout, options: FileOptions) -> list[Sheet]:
     if not layout.keeps_others:
         names = {name: None for record in records for name in record}
-        return [
-            _from_columns({name: [record.get(name) for record in records] for name in names}, layout, options)
-        ]
+        return [_from_columns({name: [record.get(name) for record in records] for name in names}, layout, options)]
     # In a catalogue a missing key leaves the old value alone, so each run of like rows is a sheet of its own.
     sheets, first = [], 0
     for keys, group in itertools.groupby(records, key=frozenset):
         run = list(group)
-        sheets.append(
-            _from_columns({key: [record[key] for record in run] for key in keys}, layout, options, first)
-        )
+        sheets.append(_from_columns({key: [record[key] for record in run] for key in keys}, layout, options, first))
         first += len(run)
     return sheets
 

@@ -34,11 +34,7 @@ def seconds(time: object) -> float:
         elif isinstance(value, str | datetime.date):
             moment = datetime.datetime.fromisoformat(value if isinstance(value, str) else value.isoformat())
             value = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
-        if (
-            isinstance(value, numbers.Real)
-            and not isinstance(value, bool)
-            and abs(float(value)) < LARGEST_NUMBER
-        ):
+        if isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(float(value)) < LARGEST_NUMBER:
             value = float(value)
             while abs(value) >= LARGEST_SECONDS:
                 value /= 1000
@@ -51,26 +47,20 @@ def seconds(time: object) -> float:
 def clean_times(sheets: Sequence[Sheet], time_format: str | None) -> None:
     """Parse each sheet's `time`. Whether days or months come first is decided once, for all of them."""
     readings = [_readings(sheet, time_format) for sheet in sheets]
-    only = [
-        sum(int((pair[k].is_not_null() & pair[1 - k].is_null()).sum()) for pair in readings) for k in (0, 1)
-    ]
+    only = [sum(int((pair[k].is_not_null() & pair[1 - k].is_null()).sum()) for pair in readings) for k in (0, 1)]
     for sheet, (day_first, month_first) in zip(sheets, readings, strict=True):
         differ = day_first.ne_missing(month_first)
         if bool(only[0]) == bool(only[1]) and differ.any():
             first = differ.arg_true()[0]
             value = sheet["time"][first]
-            cause = (
-                "some dates have the day first and others the month" if only[0] else "every date fits both"
-            )
+            cause = "some dates have the day first and others the month" if only[0] else "every date fits both"
             raise InputError(
                 f"{sheet.source}, {sheet.place(sheet['row'][first])}, column {quoted(sheet.columns['time'])}: "
                 f"does {quoted(value)} have the day or the month first? In this column {cause}. Give the format "
                 'with --time-format (time_format= in Python): "day-first", "month-first", or one such as "%d/%m/%Y".'
             )
         times = month_first if only[1] else day_first
-        expected = (
-            f"in the format {quoted(time_format)}" if time_format else "that is known without --time-format"
-        )
+        expected = f"in the format {quoted(time_format)}" if time_format else "that is known without --time-format"
         sheet.replace("time", times, times.is_null(), f"is not a time {expected}")
 
 
@@ -82,9 +72,7 @@ def _readings(sheet: Sheet, time_format: str | None) -> tuple[pl.Series, pl.Seri
     if raw.dtype in (pl.Datetime, pl.Date):
         return (times := _epoch(raw)), times
     if raw.dtype.is_nested() or raw.dtype in (pl.Boolean, pl.Binary):
-        raise InputError(
-            f"{sheet.source}: column {quoted(name)} holds {raw.dtype}. Choose another with --time."
-        )
+        raise InputError(f"{sheet.source}: column {quoted(name)} holds {raw.dtype}. Choose another with --time.")
     if time_format not in (None, "day-first", "month-first"):
         return (times := _formatted(raw.cast(pl.String).str.strip_chars(), str(time_format))), times
     if not raw.dtype.is_numeric():
@@ -125,10 +113,7 @@ def _join_date(sheet: Sheet) -> None:
 
 
 def _numbers(raw: pl.Series) -> pl.Series:
-    if (
-        raw.dtype == pl.String
-        and (whole := raw.cast(pl.Int64, strict=False)).null_count() == raw.null_count()
-    ):
+    if raw.dtype == pl.String and (whole := raw.cast(pl.Int64, strict=False)).null_count() == raw.null_count():
         raw = whole  # Twice as fast as parsing floats.
     return raw.cast(pl.Float64, strict=False)
 

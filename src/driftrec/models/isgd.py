@@ -28,7 +28,7 @@ class ISGD(Spec, frozen=True, kw_only=True):
 
     name: ClassVar[str] = "isgd"
     factors: FactorCount = 32
-    learning_rate: LearningRate = 0.01
+    learning_rate: LearningRate = 0.06
     regularization: Regularization = 0.01
     iterations: Annotated[int, setting("steps at each event", 1, 1000)] = 1
 
@@ -56,6 +56,7 @@ class ISGDLearner(Learner):
     def learn(self, event: Event, query: Query) -> None:
         self.vectors.welcome(event, query)
         self.step(self.vectors.users[event.user], event.item, True)
+        self.vectors.item_changed(event.item)
 
     @kernel
     def step(self, user: Array, item: int, both: bool) -> None:

@@ -22,8 +22,8 @@ class RAISGD(ISGD, frozen=True, kw_only=True):
     """
 
     name: ClassVar[str] = "raisgd"
-    learning_rate: LearningRate = 0.05
-    negatives: Annotated[int, setting("negative steps at each event", 0, 1000)] = 3
+    learning_rate: LearningRate = 0.1
+    negatives: Annotated[int, setting("negative steps at each event", 0, 1000)] = 5
 
     def build(self, store: Store, seed: int) -> Learner:
         return RAISGDLearner(self, store, seed)
@@ -81,4 +81,5 @@ class RAISGDLearner(ISGDLearner):
         for _ in range(min(self.negatives, self.queue.size)):
             step_toward(0.0, user, self.vectors.items[self.queue.rotate()], self.rate, self.penalty, False)
         self.step(user, event.item, True)
+        self.vectors.item_changed(event.item)
         self.queue.push(event.item)

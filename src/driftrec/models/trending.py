@@ -7,7 +7,7 @@ from driftrec.models.popular import PopularityLearner
 from driftrec.models.spec import Spec, setting
 from driftrec.store import Store
 
-HALF_LIFE = 2000.0
+HALF_LIFE = 1500.0
 
 
 class Trending(Spec, frozen=True, kw_only=True):

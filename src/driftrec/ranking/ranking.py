@@ -13,7 +13,7 @@ from driftrec.store.vocabulary import ABSENT
 @kernel
 def beats(score: float, item: int, other_score: float, other: int) -> bool:
     """Of two equal scores, the item that the model met first wins."""
-    return score > other_score or (score == other_score and item < other)
+    return (score > other_score) | (score == other_score) & (item < other)
 
 
 class Ranking(State):
@@ -54,11 +54,12 @@ class Ranking(State):
 
     @kernel
     def offer(self, item: int, score: float) -> None:
-        if beats(score, item, self.floor, self.floor_item) and self.filters.allows(item):
+        if beats(score, item, self.floor, self.floor_item):
+            allowed = self.filters.allows(item)
             if self.aimed:
-                self.count += 1
+                self.count += allowed
                 self.settled = self.count >= self.n
-            else:
+            elif allowed:
                 self._admit(item, score)
 
     @kernel

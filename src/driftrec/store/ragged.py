@@ -119,11 +119,10 @@ class Texts(State):
     def equals(self, row: int, text: Text) -> bool:
         if self.lengths[row] != len(text):
             return False
-        start = self.words.starts[row]
-        for at in range(0, len(text), 8):  # noqa: SIM110 - Numba has no generator expressions
-            if self.words.cells[start + (at >> 3)] != word_at(text, at):
-                return False
-        return True
+        start, at = self.words.starts[row], 0
+        while at < len(text) and self.words.cells[start + (at >> 3)] == word_at(text, at):
+            at += 8
+        return at >= len(text)
 
     @kernel
     def hash(self, row: int, key: int) -> int:

@@ -9,7 +9,6 @@ from driftrec.compiled.words import hash_text
 from driftrec.store.ragged import Texts
 
 ABSENT = -1
-HASH_BITS = 0x7FFFFFFF
 
 
 class Vocabulary(State):
@@ -19,13 +18,13 @@ class Vocabulary(State):
         self.slots = Slots()
         self.rows = self.slots.rows
         self.texts = Texts(self.rows)
-        # The index is a hash table with linear probing, at most half full. Its key is secret, so that
+        # The index is a hash table with linear probing, at most a quarter full. Its key is secret, so that
         # nobody can choose ids that collide. No result depends on it, and loading rebuilds it.
         self.key = secrets.randbits(62)
         self.table = Axis()
         self.mask = self.table.capacity - 1
         self.buckets = column(self.table, np.int32, saved=False)  # 1 + a slot, or 0
-        self.hashes = column(self.rows, np.int32, saved=False)
+        self.hashes = column(self.rows, np.int64, saved=False)
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -33,11 +32,12 @@ class Vocabulary(State):
     @kernel
     def find(self, text: Text) -> int:
         """The id's slot, or `ABSENT`."""
-        code = hash_text(text, self.key) & HASH_BITS
+        code = hash_text(text, self.key)
         at = code & self.mask
         while self.buckets[at]:
             slot: int = self.buckets[at] - 1
-            if self.hashes[slot] == code and self.texts.equals(slot, text):
+            # No two texts of under 8 bytes share a hash.
+            if self.hashes[slot] == code and (len(text) < 8 or self.texts.equals(slot, text)):
                 return slot
             at = (at + 1) & self.mask
         return ABSENT
@@ -79,13 +79,13 @@ class Vocabulary(State):
     @kernel
     def _buckets_needed(self) -> int:
         count = self.mask + 1
-        while count < 2 * (self.rows.size + 1):
+        while count < 4 * (self.rows.size + 1):
             count *= 2
         return count
 
     @kernel
     def _index(self, slot: int) -> None:
-        self.hashes[slot] = self.texts.hash(slot, self.key) & HASH_BITS
+        self.hashes[slot] = self.texts.hash(slot, self.key)
         at = self.hashes[slot] & self.mask
         while self.buckets[at]:
             at = (at + 1) & self.mask

@@ -18,9 +18,7 @@ class Reservoir(State):
     @kernel
     def add(self, item: int) -> None:
         size = len(self.items)
-        at = (
-            self.offered % size if self.recent or self.offered < size else self.random.below(self.offered + 1)
-        )
+        at = self.offered % size if self.recent or self.offered < size else self.random.below(self.offered + 1)
         if at < size:
             self.items[at] = item
         self.offered += 1

@@ -1,0 +1,1 @@
+"""Times driftrec beside its peers. docs/benchmarks.md gives the method."""

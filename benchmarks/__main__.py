@@ -1,0 +1,35 @@
+import argparse
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time driftrec beside its peers.")
+parser.add_argument(
+    "--data", type=Path, action="append", default=[], help="a folder of public streams; may be repeated"
+)
+parser.add_argument("--only", default="", help="run the comparisons whose names match this pattern")
+parser.add_argument("--accuracy", action="store_true", help="print every model's recall on every stream instead")
+arguments = parser.parse_args()
+
+# One core for everyone. This has to precede the imports that start thread pools.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", POLARS_MAX_THREADS="1")
+cores = os.sched_getaffinity(0)
+os.sched_setaffinity(0, {min(cores)})
+
+from benchmarks import accuracy, speed, startup, streams  # noqa: E402
+
+processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+packages = ("driftrec", "numba", "flurs", "implicit", "river", "vowpalwabbit")
+print(f"{processor[1] if processor else platform.machine()}, one core; Python {platform.python_version()}")
+print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
+
+found = streams.find(arguments.data)
+if arguments.accuracy:
+    accuracy.run(found, arguments.only)
+else:
+    speed.run(found, arguments.only)
+    if re.search(arguments.only, "start-up"):
+        os.sched_setaffinity(0, cores)
+        startup.run()

@@ -1,0 +1,68 @@
+"""The command line. Commands import the engine only when they run, so that `--help` is instant."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from driftrec import __version__
+from driftrec.cli import demo, evaluate, inspect, models, recommend, train
+from driftrec.cli.terminal import leave_progress, note, show_notes
+from driftrec.errors import DriftrecError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100},
+)
+for command in (
+    demo.demo,
+    evaluate.evaluate,
+    train.train,
+    recommend.recommend,
+    recommend.similar,
+    inspect.inspect,
+    models.models,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"driftrec {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
+) -> None:
+    """A recommender that learns from every event as it happens. Try `driftrec demo`."""
+    show_notes()
+
+
+def _interrupt(number: int, frame: object) -> None:
+    """Unwind, so that a half-written file is removed; but leave at once from the compiler, which cannot."""
+    leave_progress()
+    os.write(2, b"Interrupted.\n")
+    compiler = sys.modules.get("numba.core.compiler_lock")
+    if compiler and compiler.global_compiler_lock.is_locked():
+        os._exit(128 + number)
+    signal.signal(number, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="driftrec")
+    except (DriftrecError, MemoryError) as error:
+        note(f"Error: {error if isinstance(error, DriftrecError) else 'there is not enough memory for this.'}")
+        sys.exit(1)

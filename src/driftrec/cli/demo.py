@@ -1,0 +1,46 @@
+"""`driftrec demo`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from driftrec.cli import evaluate
+from driftrec.cli.options import Seed
+from driftrec.cli.terminal import bold, working
+
+CLICKS = [("sofa", "oak"), ("armchair", "oak"), ("desk", "black steel"), ("desk chair", "black steel")]
+SHOWN = 5
+
+
+def demo(
+    events: Annotated[int, Option(min=20_000, max=20_000_000, metavar="N", help="Clicks to simulate.")] = 100_000,
+    seed: Seed = 0,
+) -> None:
+    """Compare models on a simulated shop, and watch a list change."""
+    from driftrec.engine.recommender import Recommender
+    from driftrec.events.log import read_events
+    from driftrec.simulation import simulate_shop
+
+    shop = simulate_shop(events, seed=seed)
+    log = read_events(shop.events)
+    print(bold(f"A simulated furniture shop: {events:,} clicks on {len(shop.items):,} items. None of it is real."))
+    print("Before each click, every model lists 10 items. Recall is how often the click was among them.\n", flush=True)
+    evaluate.show(evaluate.run(log, None))
+
+    recommender = Recommender()
+    with working("Learning", len(log)) as progress:
+        recommender.set_items(shop.items)
+        recommender.learn_many(log, progress=progress)
+    titles = dict(shop.items.select("item", "title").iter_rows())
+
+    def show_list(heading: str) -> None:
+        print(f"\n{bold(heading)}")
+        for rank, found in enumerate(recommender.recommend("ana", SHOWN), 1):
+            print(f"  {rank}. {titles[found.item]:40} {found.source}")
+
+    show_list("Ana arrives. Nothing is known about her, so she gets what is trending:")
+    for piece, style in CLICKS:
+        item = next(item for item, title in titles.items() if title.split(" ", 1)[1] == f"{piece}, {style}")
+        recommender.learn_one("ana", item, event="view")
+        show_list(f"She looks at {titles[item]}:")
+    print("\nOn your own log:  driftrec evaluate clicks.csv")

@@ -1,0 +1,65 @@
+"""`driftrec evaluate`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from driftrec.cli.options import Count, EventFiles, EventTypes, Json, MinRating, Reading, Repeats, Seed, with_options
+from driftrec.cli.terminal import note, print_json, print_table, working
+
+if TYPE_CHECKING:
+    from driftrec.evaluation.report import Report
+    from driftrec.events.log import Events
+
+
+@with_options("reading", Reading)
+def evaluate(
+    events: EventFiles,
+    *,
+    model: Annotated[
+        list[str] | None, Option("-m", "--model", metavar="SPEC", help="Such as isgd:factors=32. May be repeated.")
+    ] = None,
+    n: Count = 10,
+    repeats: Repeats = False,
+    min_rating: MinRating = None,
+    event_type: EventTypes = None,
+    warm_up: Annotated[float, Option(metavar="SHARE", help="The share of events that only teach.")] = 0.2,
+    seed: Seed = 0,
+    json: Json = False,
+    reading: Reading,
+) -> None:
+    """Compare models on a log, testing each event before it is learned."""
+    from driftrec.evaluation.prequential import specs_for
+    from driftrec.events.rules import describe
+
+    models = model or None
+    specs_for(models)
+    log = reading.events(events)
+    report = run(
+        log,
+        models,
+        n=n,
+        warm_up=warm_up,
+        seed=seed,
+        repeats=repeats,
+        min_rating=min_rating,
+        event_types=event_type or None,
+    )
+    if {"rating", "event"} & log.columns.keys():
+        note(describe(report.counted))
+    if json:
+        print_json(report.to_dict())
+    else:
+        show(report)
+
+
+def run(log: "Events", models: list[str] | None, **options: Any) -> "Report":
+    from driftrec.evaluation import prequential
+
+    with working("Evaluating", len(log) * len(prequential.specs_for(models))) as progress:
+        return prequential.evaluate(log, models, progress=progress, **options)
+
+
+def show(report: "Report") -> None:
+    print_table(report.rows(), "<>>>>")
+    print(f"\n{report.accounting()}")

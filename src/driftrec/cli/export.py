@@ -1,0 +1,118 @@
+"""Writes lists: for the eye, as JSON, or as a file for other programs."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from driftrec.cli.terminal import bold, note, plain, print_json, print_table
+from driftrec.engine.atomic import replacing
+from driftrec.engine.recommender import Recommendation, Recommender
+from driftrec.errors import InputError
+
+FORMS = ("csv", "tsv", "jsonl", "json", "parquet")
+_FIELDS = {"rank": pl.Int64, "item": pl.String, "score": pl.Float64, "source": pl.String}
+
+
+def form_of(output: Path | None, json: bool, otherwise: str | None) -> str | None:
+    """The format to write; None for tables on the terminal."""
+    if output is None:
+        return "json" if json else otherwise
+    form = output.suffix.lower().removeprefix(".")
+    if form not in FORMS and not json:
+        raise InputError(f"Cannot tell the format of {output}. End its name with one of: .{', .'.join(FORMS)}.")
+    return form if form in FORMS else "json"
+
+
+def table_of(owner: str, lists: dict[str, list[Recommendation]], offset: int) -> pl.DataFrame:
+    rows = [
+        (key, rank, str(item), score, source)
+        for key, found in lists.items()
+        for rank, (item, score, source) in enumerate(found, offset + 1)
+    ]
+    return pl.DataFrame(rows, schema={owner: pl.String} | _FIELDS, orient="row")
+
+
+def write(
+    recommender: Recommender, table: pl.DataFrame, owners: list[str], output: Path | None, form: str | None
+) -> None:
+    """`table` holds the lists of `owners`, named in its first column, or one list if there are no owners."""
+    table = _titled(table.cast({"item": pl.String}), recommender)
+    if form is None:
+        for number, found in enumerate(_grouped(table, owners)):
+            _show(found, recommender, first=number == 0)
+    elif output is None and form == "json":
+        print_json(_grouped(table, owners))
+    elif output is None:
+        # A terminal gets escapes written out; a pipe gets the values whole.
+        for block in range(0, max(len(table), 1), 100_000):
+            text = _inert(table[block : block + 100_000]).write_csv(include_header=block == 0)
+            sys.stdout.write("\n".join(map(plain, text.split("\n"))) if sys.stdout.isatty() else text)
+    else:
+        try:
+            with replacing(output) as draft:
+                _write_file(table, owners, draft, form)
+        except OSError as error:
+            raise InputError(f"Cannot write {output}: {error.strerror or error}.") from None
+        note(f"Wrote {len(table):,} rows to {output}.")
+
+
+def _write_file(table: pl.DataFrame, owners: list[str], path: Path, form: str) -> None:
+    if form == "parquet":
+        table.write_parquet(path)
+    elif form == "jsonl":
+        table.write_ndjson(path)
+    elif form == "json":
+        path.write_bytes(msgspec.json.encode(_grouped(table, owners)))
+    else:
+        _inert(table).write_csv(path, separator="\t" if form == "tsv" else ",")
+
+
+def _inert(table: pl.DataFrame) -> pl.DataFrame:
+    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
+    text = pl.col(pl.String)
+    formula = text.str.contains(r"^(\s*[=+@-]|[\t\r])") & ~text.str.contains(r"^[+-]?[0-9]+$")
+    return table.with_columns(pl.when(formula).then(text.str.replace("^", "'")).otherwise(text))
+
+
+def _title(recommender: Recommender, item: str) -> str | None:
+    title = (recommender.item(item) or {}).get("title")
+    return None if title is None else str(title)
+
+
+def _titled(table: pl.DataFrame, recommender: Recommender) -> pl.DataFrame:
+    if not recommender.info()["catalogue_items"]:
+        return table
+    items = table["item"].unique()
+    titles = pl.Series([_title(recommender, item) for item in items], dtype=pl.String)
+    return table.with_columns(title=pl.col("item").replace_strict(items, titles, return_dtype=pl.String))
+
+
+def _grouped(table: pl.DataFrame, owners: list[str]) -> list[dict[str, Any]]:
+    if table.columns[0] in _FIELDS:
+        return [{"items": table.to_dicts()}]
+    key = table.columns[0]
+    lists: dict[str, list[dict[str, Any]]] = {owner: [] for owner in owners}
+    for row in table.iter_rows(named=True):
+        lists[row.pop(key)].append(row)
+    return [{key: owner, "items": items} for owner, items in lists.items()]
+
+
+def _show(found: dict[str, Any], recommender: Recommender, first: bool) -> None:
+    if "user" in found:
+        heading = f"For {found['user']}"
+    elif "similar_to" in found:
+        heading = f"Like {_title(recommender, found['similar_to']) or found['similar_to']}"
+    else:
+        heading = "For this history"
+    print(("" if first else "\n") + bold(plain(heading)))
+    if not found["items"]:
+        return print("No item is eligible.")
+    titled = any(row.get("title") for row in found["items"])
+    rows = [
+        [row["rank"], row["item"], *[row.get("title") or ""] * titled, f"{row['score']:.4g}", row["source"]]
+        for row in found["items"]
+    ]
+    return print_table([["rank", "item", *["title"] * titled, "score", "source"], *rows], f"><{'<' * titled}><")

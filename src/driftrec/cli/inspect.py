@@ -1,0 +1,61 @@
+"""`driftrec inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from driftrec.cli.options import EventTypes, Json, MinRating, Reading, with_options
+from driftrec.cli.terminal import moment, plain, print_json, print_table
+
+
+@with_options("reading", Reading)
+def inspect(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Event files, or one model file.")],
+    *,
+    min_rating: MinRating = None,
+    event_type: EventTypes = None,
+    json: Json = False,
+    reading: Reading,
+) -> None:
+    """Show how a log is read, or what a model file holds."""
+    from driftrec.engine.model_file import is_model_file
+    from driftrec.engine.recommender import load
+    from driftrec.events.rules import Rules
+
+    first = Path(files[0])
+    if len(files) == 1 and (first.suffix == ".driftrec" or is_model_file(first)):
+        facts, show = load(first).info() | {"bytes": first.stat().st_size}, _show_model
+    else:
+        rules, log = Rules.of(min_rating=min_rating, event_types=event_type or None), reading.events(files)
+        facts, show = log.summary() | {"counted": rules.tally(log.table)}, _show_log
+    (print_json if json else show)(facts)
+
+
+def _counts(facts: dict[str, Any]) -> list[list[str]]:
+    return [[name, f"{facts[name]:,}"] for name in ("events", "users", "items")]
+
+
+def _show_log(facts: Any) -> None:
+    from driftrec.events.rules import describe
+
+    rows = [[f"{role} column", name] for role, name in facts["columns"].items()] + _counts(facts)
+    rows += [[f"skipped: {reason}", f"{count:,}"] for reason, count in facts["skipped"].items()]
+    rows.append(["repeats", f"{facts['repeat_share']:.1%} of events repeat a user's earlier item"])
+    if facts["first_time"] is not None:
+        days = (facts["last_time"] - facts["first_time"]) / 86_400
+        rows.append(["tied times", f"{facts['tied_share']:.1%} of events have the time of that user's last one"])
+        rows.append(["time span", f"{moment(facts['first_time'])} to {moment(facts['last_time'])} ({days:,.1f} days)"])
+    print_table(rows, "<<", header=False)
+    print(f"\n{plain(describe(facts['counted']))}")
+
+
+def _show_model(facts: Any) -> None:
+    rows = [["model", facts["model"]], ["seed", facts["seed"]], *_counts(facts)]
+    rows.append(["in the catalogue", f"{facts['catalogue_items']:,}"])
+    if facts["last_time"]:
+        rows.append(["newest event", moment(facts["last_time"])])
+    for rule, value in facts["rules"].items():
+        if value is not None:
+            rows.append([rule, ", ".join(value) if isinstance(value, list) else str(value).lower()])
+    print_table([*rows, ["size", f"{facts['bytes'] / 1e6:,.1f} MB"]], "<<", header=False)

@@ -1,0 +1,99 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from driftrec.cli.terminal import working
+
+if TYPE_CHECKING:
+    from driftrec.events.log import Events
+
+EventFiles = Annotated[
+    list[str], Argument(metavar="EVENTS...", help="CSV, TSV, JSON Lines, Parquet or xlsx files; - for standard input.")
+]
+ModelFile = Annotated[str, Argument(metavar="FILE", help="A model file from `driftrec train`.")]
+Count = Annotated[int, Option("-n", min=1, metavar="N", help="Items in a list.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Seed = Annotated[int, Option(help="Fixes every random choice.")]
+Repeats = Annotated[bool, Option("--repeats", help="Lists may hold what a user already had.")]
+MinRating = Annotated[float | None, Option(metavar="R", help="Only ratings of R or more are positives.")]
+EventTypes = Annotated[
+    list[str] | None, Option("--event-type", metavar="TYPE", help="Only this type is a positive. May be repeated.")
+]
+
+
+def _column(role: str) -> Any:
+    return Option(metavar="COLUMN", help=f"The {role} column: a name or a position from 1, or none.")
+
+
+@dataclass
+class Reading:
+    """How to read event files."""
+
+    user: Annotated[str | None, _column("user")] = None
+    item: Annotated[str | None, _column("item")] = None
+    time: Annotated[str | None, _column("time")] = None
+    rating: Annotated[str | None, _column("rating")] = None
+    event: Annotated[str | None, _column("event type")] = None
+    session: Annotated[str | None, _column("session")] = None
+    quantity: Annotated[str | None, _column("quantity")] = None
+    time_format: Annotated[str | None, Option(metavar="FORMAT", help="day-first, month-first, or as %d/%m/%Y.")] = None
+    guest: Annotated[list[str] | None, Option(metavar="ID", help="Skip rows of this user. May be repeated.")] = None
+    no_guests: Annotated[bool, Option("--no-guests", help="Ids such as NULL are real users.")] = False
+    skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Count unreadable rows and go on.")] = False
+    encoding: Annotated[str | None, Option(metavar="NAME", help="If not UTF-8, UTF-16 or Windows-1252.")] = None
+    separator: Annotated[str | None, Option(metavar="CHAR", help="If not a comma, tab, ; | or ::")] = None
+
+    def events(self, paths: list[str]) -> "Events":
+        from driftrec.events.log import read_events
+
+        roles = ("user", "item", "time", "rating", "event", "session", "quantity")
+        columns: dict[str, Any] = {role: getattr(self, role) != "none" and getattr(self, role) for role in roles}
+        with working("Reading"):
+            return read_events(
+                paths,
+                **columns,
+                time_format=self.time_format,
+                guests=self.guest or ([] if self.no_guests else None),
+                skip_bad_rows=self.skip_bad_rows,
+                encoding=self.encoding,
+                separator="\t" if self.separator in ("tab", "\\t") else self.separator,
+            )
+
+
+@dataclass
+class Narrowing:
+    """The filters of a list."""
+
+    offset: Annotated[int, Option(min=0, metavar="N", help="Skip this many items, for a later page.")] = 0
+    category: Annotated[list[str] | None, Option(metavar="NAME", help="Only this category. May be repeated.")] = None
+    all_categories: Annotated[bool, Option("--all-categories", help="Require every --category, not any.")] = False
+    include: Annotated[list[str] | None, Option(metavar="ITEM", help="Only this item. May be repeated.")] = None
+    exclude: Annotated[list[str] | None, Option(metavar="ITEM", help="Not this item. May be repeated.")] = None
+
+    def keywords(self) -> dict[str, Any]:
+        lists = {"categories": self.category, "include": self.include, "exclude": self.exclude}
+        return {"offset": self.offset, "all_categories": self.all_categories} | {k: v or None for k, v in lists.items()}
+
+
+def with_options(name: str, group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Show each field of a dataclass as an option, and pass the command the whole of it as `name`."""
+    fields = inspect.signature(group).parameters
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            command(**{name: group(**{field: values.pop(field) for field in fields})}, **values)
+
+        own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != name]
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *fields.values())]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate

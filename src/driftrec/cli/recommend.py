@@ -1,0 +1,78 @@
+"""`driftrec recommend` and `driftrec similar`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from driftrec.cli.options import Count, Json, ModelFile, Narrowing, with_options
+from driftrec.cli.terminal import note, working
+from driftrec.errors import InputError, quoted
+
+if TYPE_CHECKING:
+    from driftrec.engine.recommender import Recommender
+
+Output = Annotated[
+    Path | None, Option("-o", "--output", metavar="OUT", help="Write .csv, .tsv, .jsonl, .json or .parquet.")
+]
+
+
+@with_options("narrowing", Narrowing)
+def recommend(
+    file: ModelFile,
+    ids: Annotated[list[str] | None, Argument(metavar="USER...", help="Users, or with --history, items.")] = None,
+    *,
+    history: Annotated[bool, Option("--history", help="The ids are one visitor's items, oldest first.")] = False,
+    everyone: Annotated[bool, Option("--all", help="Every user. Without -o, prints CSV.")] = False,
+    n: Count = 10,
+    json: Json = False,
+    output: Output = None,
+    narrowing: Narrowing,
+) -> None:
+    """List items for users, or for an anonymous history."""
+    from driftrec.cli import export
+    from driftrec.engine.recommender import load
+
+    if bool(ids) == everyone or (history and everyone):
+        raise InputError("Say whom the lists are for, in one way: USER..., --history ITEM... or --all.")
+    form = export.form_of(output, json, "csv" if everyone else None)
+    recommender, filters = load(file), narrowing.keywords()
+    ids = list(dict.fromkeys(ids or [])) if not history else ids or []
+    if history:
+        _note_unknown(recommender, ids)
+        table = export.table_of("user", {"": recommender.recommend(history=ids, n=n, **filters)}, narrowing.offset)
+        return export.write(recommender, table.drop("user"), [], output, form)
+    for user in ids:
+        if not recommender.history(user):
+            note(f"The model has no events of the user {quoted(user)}, so that list is the fallback.")
+    users = ids or recommender.users()
+    with working("Listing", len(users)) as progress:
+        table = recommender.recommend_many(users, n, progress=progress, **filters)
+    return export.write(recommender, table, users, output, form)
+
+
+@with_options("narrowing", Narrowing)
+def similar(
+    file: ModelFile,
+    items: Annotated[list[str], Argument(metavar="ITEM...", help="Each gets a list of its own.")],
+    *,
+    n: Count = 10,
+    json: Json = False,
+    output: Output = None,
+    narrowing: Narrowing,
+) -> None:
+    """List the items most like an item."""
+    from driftrec.cli import export
+    from driftrec.engine.recommender import load
+
+    form = export.form_of(output, json, None)
+    recommender = load(file)
+    _note_unknown(recommender, items)
+    lists = {item: recommender.similar(item, n, **narrowing.keywords()) for item in items}
+    export.write(recommender, export.table_of("similar_to", lists, narrowing.offset), list(lists), output, form)
+
+
+def _note_unknown(recommender: "Recommender", items: list[str]) -> None:
+    for item in items:
+        if recommender.item(item) is None:
+            note(f"The model does not know the item {quoted(item)}.")

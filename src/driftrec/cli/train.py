@@ -1,0 +1,108 @@
+"""`driftrec train`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from driftrec.cli.options import EventFiles, EventTypes, Json, MinRating, Reading, Repeats, with_options
+from driftrec.cli.terminal import note, plain, print_json, working
+from driftrec.errors import InputError, SettingError
+
+if TYPE_CHECKING:
+    from driftrec.engine.recommender import Recommender
+
+
+@with_options("reading", Reading)
+def train(
+    events: EventFiles,
+    *,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The model file to write.")],
+    model: Annotated[str | None, Option("-m", "--model", metavar="SPEC", help="See `driftrec models`.")] = None,
+    items: Annotated[str | None, Option(metavar="FILE", help="A catalogue: item, title, category, hidden.")] = None,
+    resume: Annotated[Path | None, Option(metavar="FILE", help="Go on from this model, skipping what it has.")] = None,
+    all_new: Annotated[bool, Option("--all-new", help="With --resume: no event was learned before.")] = False,
+    repeats: Repeats = False,
+    min_rating: MinRating = None,
+    event_type: EventTypes = None,
+    exclude_event: Annotated[
+        list[str] | None, Option(metavar="TYPE", help="Only this type takes an item out of lists. May be repeated.")
+    ] = None,
+    exclude_days: Annotated[float | None, Option(metavar="DAYS", help="An item may come back after this.")] = None,
+    seed: Annotated[int | None, Option(help="Fixes every random choice.  [default: 0]")] = None,
+    json: Json = False,
+    reading: Reading,
+) -> None:
+    """Learn a log and save the model."""
+    from driftrec.engine.recommender import Recommender
+    from driftrec.events.catalogue import read_items
+    from driftrec.events.rules import describe
+
+    _check_output(output)
+    options: dict[str, Any] = {
+        "model": model,
+        "seed": seed,
+        "repeats": repeats or None,
+        "min_rating": min_rating,
+        "event_types": event_type or None,
+        "exclude_events": exclude_event or None,
+        "exclude_for": None if exclude_days is None else exclude_days * 86_400,
+    }
+    given = {key: value for key, value in options.items() if value is not None}
+    recommender = _resumed(resume, given) if resume else Recommender(**given)
+    catalogue = read_items(items, skip_bad_rows=reading.skip_bad_rows, encoding=reading.encoding) if items else None
+    log = reading.events(events)
+    tally = recommender.rules.tally(log.table) if resume else recommender.rules.require_positives(log.table)
+    if {"rating", "event"} & log.columns.keys():
+        note(describe(tally))
+    with working("Learning", len(log)) as progress:
+        learned = recommender.learn_many(log, skip_learned=bool(resume) and not all_new, progress=progress)
+        if catalogue:
+            recommender.set_items(catalogue)
+            listed = log.table["item"].cast(str).unique().is_in(catalogue.ids().implode())
+            if not listed.all():
+                note(f"The catalogue lacks {(~listed).sum():,} of the log's {len(listed):,} items.")
+        recommender.save(output)
+    info = recommender.info()
+    if json:
+        print_json({"file": str(output), "learned": learned, "skipped": log.skipped, "counted": tally} | info)
+    else:
+        holds = f"{info['events']:,} events, {info['users']:,} users and {info['items']:,} items"
+        print(plain(f"Learned {learned:,} events. Saved {output}: {recommender.model}, with {holds}."))
+
+
+def _check_output(output: Path) -> None:
+    """Find out before the work, not after it."""
+    from driftrec.engine.model_file import is_model_file
+
+    if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
+        raise InputError(f"Cannot write {output}: {output.parent} is not a folder that you can write to.")
+    if output.is_dir() or (
+        output.is_file() and output.stat().st_size and output.suffix != ".driftrec" and not is_model_file(output)
+    ):
+        raise InputError(f"{output} exists and is not a model file. Choose another -o, or remove it first.")
+
+
+def _resumed(path: Path, given: dict[str, Any]) -> "Recommender":
+    """The saved model. Options may repeat its settings, as a nightly job's will, but not change them."""
+    from driftrec.engine.recommender import load
+    from driftrec.events.rules import Rules
+    from driftrec.models import parse_spec
+
+    recommender = load(path)
+    rules = Rules.of(**{key: value for key, value in given.items() if key not in ("model", "seed")})
+    for key, value in given.items():
+        if key == "model":
+            held, asked = recommender.model, parse_spec(value)
+            asked = held if value == held.name else asked
+        elif key == "seed":
+            held, asked = recommender.info()["seed"], value
+        else:
+            held, asked = getattr(recommender.rules, key), getattr(rules, key)
+        if held != asked:
+            raise SettingError(
+                f"{path} was trained with {key} = {held}, and --resume cannot change that to {asked}. "
+                "Leave the option out, or train a new model."
+            )
+    return recommender
