@@ -86,7 +86,9 @@ def _place(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
 
 def _floats(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
     held = builder.load(_place(context, builder, kind, array, at), align=kind.dtype.bitwidth // 8)
-    return held if kind.dtype == types.float32 else builder.sitofp(held, _FLOATS)
+    if kind.dtype == types.float32:
+        return held
+    return builder.fptrunc(held, _FLOATS) if kind.dtype == types.float64 else builder.sitofp(held, _FLOATS)
 
 
 def _bits(builder: Any, mask: Any) -> Any:
@@ -95,7 +97,7 @@ def _bits(builder: Any, mask: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, array: Any, at: Any) -> Any:
-    """`array[at : at + LANES]`, of float32 or of signed integers."""
+    """`array[at : at + LANES]`, of floats or of signed integers."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _floats(context, builder, array, *values)

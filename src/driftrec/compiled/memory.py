@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from driftrec.compiled.typed import Array
 
-HUGE_PAGES_FROM = 8 << 20  # bytes; smaller arrays would waste too much of their last 2 MB page
+HUGE_PAGES_FROM = 2 << 20  # bytes; smaller arrays would waste too much of their last 2 MB page
 SLACK = 64  # bytes past the end, which a vector load may touch
 
 

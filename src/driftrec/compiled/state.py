@@ -2,16 +2,17 @@
 
 import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from types import MappingProxyType
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from driftrec.compiled.kernels import kernel, type_of
 from driftrec.compiled.memory import Buffer
-from driftrec.compiled.typed import Array, StateType
+from driftrec.compiled.typed import Array, StateType, state_type
 from driftrec.errors import InputError
 
 Number = TypeVar("Number", int, float)
@@ -67,11 +68,27 @@ def fixed(dtype: DTypeLike, *shape: int, saved: bool = True, points_into: "Axis 
     return cast("Array", Column(Buffer(dtype, shape[1:], shape[0]), None, saved, points_into))
 
 
+class _Number:
+    """An attribute that, once its state is laid out, lives where kernels see it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, state: "State", owner: type) -> object:
+        cell = state._numbers.get(self.name)
+        return vars(state)[self.name] if cell is None else cell[0]
+
+    def __set__(self, state: "State", value: Any) -> None:
+        if self.name in state._numbers:
+            state._numbers[self.name][0] = value
+        else:
+            vars(state)[self.name] = value
+
+
 class _LaidOut(type):
     def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
         state = super().__call__(*arguments, **keywords)
         state._lay_out()
-        state.start()
         return state
 
 
@@ -86,9 +103,7 @@ class State(metaclass=_LaidOut):
     address: int
     columns: dict[str, Column]
     counters: list[str]
-
-    def start(self) -> None:
-        """Give arrays their first values, where zero will not do."""
+    _numbers: Mapping[str, Any] = MappingProxyType({})
 
     def restored(self) -> None:
         """After loading: `require` what kernels assume, and rebuild what is not saved."""
@@ -104,7 +119,7 @@ class State(metaclass=_LaidOut):
         self.counters = [name for name, value in declared.items() if isinstance(value, Counter)]
         self._nested = {name: value for name, value in declared.items() if isinstance(value, State)}
         borrowed = {name: value for name, value in declared.items() if isinstance(value, np.ndarray)}
-        self.numba_type = StateType(
+        self.numba_type = state_type(
             type(self),
             {name: type_of(value) for name, value in numbers.items()}
             | {name: type_of(value.buffer.view()) for name, value in self.columns.items()}
@@ -116,7 +131,8 @@ class State(metaclass=_LaidOut):
         offsets = self.numba_type.offsets
         self._numbers = {name: self._words[offsets[name] :].view(type(value)).data for name, value in numbers.items()}
         for name, value in numbers.items():
-            del vars(self)[name]
+            if name not in vars(type(self)):
+                setattr(type(self), name, _Number(name))
             setattr(self, name, value)
         for name, state in self._nested.items():
             self._words[offsets[name]] = state.address
@@ -140,20 +156,6 @@ class State(metaclass=_LaidOut):
                     declaration.buffer.grow(rows)
                 finally:
                     self._expose(name, declaration.buffer.view())
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> object:
-            try:
-                return vars(self)["_numbers"][name][0]
-            except KeyError:
-                raise AttributeError(name) from None
-
-        def __setattr__(self, name: str, value: object) -> None:
-            if name in vars(self).get("_numbers", ()):
-                self._numbers[name][0] = value
-            else:
-                vars(self)[name] = value
 
     def walk(self, path: str = "", visited: set[int] | None = None) -> Iterator[tuple[str, "State"]]:
         """Each state within this one, once, under the first path that reaches it. Parts come first."""
@@ -202,7 +204,7 @@ class Axis(State):
             self.wanted = 0
             raise InputError(f"The model is full: one of its tables has reached {self.limit:,} rows.")
         if rows >= self.capacity:
-            capacity = min(rows + max(rows // 4, min(rows, 1 << 16)), self.limit) + 64 & ~63
+            capacity = min(rows + max(rows // 4, min(7 * rows, 1 << 17)), self.limit) + 64 & ~63
             for follower in list(self.followers):
                 follower._follow(self, capacity)
             self.capacity = capacity

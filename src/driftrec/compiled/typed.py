@@ -52,6 +52,16 @@ class StateType(types.Type):  # type: ignore[misc]
         super().__init__(f"{owner.__name__}_{digest[:12]}")
 
 
+_state_types: dict[Any, StateType] = {}
+
+
+def state_type(owner: type, fields: dict[str, Any]) -> StateType:
+    key = (owner, *fields, *map(id, fields.values()))  # Numba interns types, and hashes them slowly.
+    if key not in _state_types:
+        _state_types[key] = StateType(owner, fields)
+    return _state_types[key]
+
+
 class StrType(types.Array):  # type: ignore[misc]
     """The bytes of a Python string, borrowed for the length of a call."""
 

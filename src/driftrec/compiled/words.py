@@ -1,4 +1,4 @@
-"""Hashing, and text taken eight bytes at a time."""
+"""Hashing, prefetching, and text taken eight bytes at a time."""
 
 from typing import Any
 
@@ -55,6 +55,25 @@ def text_in(typing: Any, words: Any, start: Any, length: Any) -> Any:
         return array_at(context, builder, BYTES, builder.bitcast(first, cgutils.voidptr_t), [values[2]])
 
     return BYTES(words, types.int64, types.int64), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, row: Any) -> Any:
+    """Start to bring `array[row]` into the processor's cache. A row that does not exist does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        held = context.make_array(array)(context, builder, values[0])
+        size = builder.extract_value(held.strides, 0)
+        start = builder.gep(builder.bitcast(held.data, cgutils.voidptr_t), [builder.mul(values[1], size)])
+        hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # to read, to keep close, data
+        kind = ir.FunctionType(ir.VoidType(), [start.type, *(hint.type for hint in hints)])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(fetch, [start, *hints])
+        if array.ndim > 1:
+            with cgutils.for_range_slice(builder, WORD(64), size, WORD(64)) as (offset, _):
+                builder.call(fetch, [builder.gep(start, [offset]), *hints])
+
+    return types.none(array, types.int64), generate
 
 
 @kernel

@@ -2,7 +2,9 @@
 
 import math
 
-from driftrec.compiled import State, Text, counter, kernel
+import numpy as np
+
+from driftrec.compiled import State, Text, counter, fixed, kernel
 from driftrec.engine.batch import Batch, session_code
 from driftrec.events.rules import Rules
 from driftrec.models.parts.popularity import Popularity
@@ -18,6 +20,9 @@ DONE = 0
 NEEDS_ROOM = 1  # Nothing of the event was learned.
 NEEDS_FIT = 2  # The event was learned, and a batch fit is due.
 NEVER = -1
+
+SCOUTED = 32  # events at a time
+SCOUT_FROM = 10_000  # users and items; fewer fit in the processor's cache
 
 
 class Observer(State):
@@ -37,6 +42,7 @@ class Core(State):
         self.next_fit = counter(spec.start if isinstance(spec, BatchSpec) else NEVER)
         self.serves_from = max(spec.start, 1) if isinstance(spec, BatchSpec) else 0
         self.refit_every = spec.refit_every if isinstance(spec, BatchSpec) else 0
+        self.ahead = fixed(np.int64, SCOUTED, 2, saved=False)
         self.event = Event()
         self.query = Query(self.store)
 
@@ -58,6 +64,8 @@ class Core(State):
     def learn_batch(self, batch: Batch, stop: int, observer: Observer) -> int:
         users, items, sessions = batch.users, batch.items, batch.sessions
         for k in range(batch.position, stop):
+            if k % SCOUTED == 0 and self.store.users.rows.size + self.store.items.rows.size > SCOUT_FROM:
+                self._scout(batch, k, min(SCOUTED, batch.size - k))
             user_id = users.bytes[users.ends[k] : users.ends[k + 1]]
             item_id = items.bytes[items.ends[k] : items.ends[k + 1]]
             first, last = (sessions.ends[k], sessions.ends[k + 1]) if len(sessions.bytes) else (0, 0)
@@ -70,6 +78,21 @@ class Core(State):
             if self.absorb(user_id, item_id) == NEEDS_FIT:
                 return NEEDS_FIT
         return DONE
+
+    @kernel
+    def _scout(self, batch: Batch, first: int, count: int) -> None:
+        """Fetch the memory of the next events side by side, so that they do not wait for it one after another."""
+        store, users, items, ahead = self.store, batch.users, batch.items, self.ahead
+        for k in range(count):
+            ahead[k, 0] = store.users.bucket_ahead(users.bytes[users.ends[first + k] : users.ends[first + k + 1]])
+            ahead[k, 1] = store.items.ids.bucket_ahead(items.bytes[items.ends[first + k] : items.ends[first + k + 1]])
+        for k in range(count):
+            user, item = ahead[k, 0], ahead[k, 1] = store.users.guess(ahead[k, 0]), store.items.ids.guess(ahead[k, 1])
+            store.prefetch_rows(user, item)
+            self.fallback.prefetch(item)
+            self.model.prefetch(user, item)
+        for k in range(count):
+            store.prefetch_cells(ahead[k, 0], ahead[k, 1])
 
     @kernel
     def _prepare(self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text) -> bool:

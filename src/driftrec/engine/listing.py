@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,8 @@ def narrowing(include: Any, exclude: Any, categories: Any, all_categories: bool)
 
 
 def count_of(value: Any, name: str) -> int:
+    if type(value) is int and 0 <= value < DEEPEST:
+        return value
     try:
         if (count := operator.index(value)) >= 0 and value is not True and value is not False:
             return min(count, DEEPEST)
@@ -71,6 +73,7 @@ class Lister:
     def __init__(self, engine: Engine, item_ids: ItemIds) -> None:
         self.engine, self.item_ids = engine, item_ids
         self.reader = Reader(engine.core, engine.rules.repeats)
+        self._own = repeat(engine.spec.name)
         self.members = lru_cache(maxsize=256)(self._members)
 
     @cached_property
@@ -136,6 +139,6 @@ class Lister:
         ranking = self.reader.ranking
         items = map(self.item_ids.__getitem__, ranking.items[start:stop].tolist())
         own = self.reader.own - start
-        sources = [self.engine.spec.name] * own + [FALLBACK] * (stop - start - max(own, 0))
-        rows = zip(items, ranking.scores[start:stop].tolist(), sources, strict=False)
+        sources = self._own if own >= stop - start else chain(repeat(self.engine.spec.name, own), repeat(FALLBACK))
+        rows = zip(items, ranking.scores[start:stop].tolist(), sources)  # noqa: B905 - a keyword slows the call
         return list(map(tuple.__new__, repeat(Recommendation), rows))

@@ -14,7 +14,7 @@ from driftrec.events.sheet import Sheet, blank, select
 
 SEPARATORS = ("::", "\t", ",", ";", "|")
 HEADER_WITHIN = 50  # rows
-HEADER_BYTES = 1 << 20
+HEADER_BYTES = 1 << 18
 UNIT_SEPARATOR = "\x1f"
 
 
@@ -95,7 +95,8 @@ def read_delimited(source: str, data: bytes, layout: Layout, separator: str | No
     """`data` is UTF-8, with `\\n` for line ends."""
     lines = data[:HEADER_BYTES].split(b"\n", HEADER_WITHIN)[:HEADER_WITHIN]
     texts = [line.decode(errors="replace") for line in lines]
-    splits = {s: [_split(text, s) for text in texts] for s in ([separator] if separator else SEPARATORS)}
+    present = [s for s in SEPARATORS if any(s in text for text in texts)] or [","]
+    splits = {s: [_split(text, s) for text in texts] for s in ([separator] if separator else present)}
     header = find_header(splits, layout)
     if header is None:
         raise InputError(f"{source} is empty.")

@@ -1,5 +1,6 @@
 """Turns whatever a user passes, paths or tables, into sheets."""
 
+import contextlib
 import glob
 import itertools
 import os
@@ -56,6 +57,8 @@ def _paths(given: Sequence[Any]) -> list[str]:
 
 def _sheet(names: Sequence[str], fetch: Any, layout: Layout, options: FileOptions, first: int = 0) -> Sheet:
     table, columns = select(TABLE, names, fetch, layout)
+    for role in [role for role, dtype in table.schema.items() if dtype == pl.Object]:
+        table = table.with_columns(pl.Series(role, [_as_text(value, role) for value in table[role]], pl.String))
     return Sheet(TABLE, table, columns, lambda row: f"index {first + row}", False, True, options.skip_bad_rows)
 
 
@@ -84,27 +87,20 @@ def _from_values(values: Any) -> pl.Series:
     if getattr(values, "dtype", object) != object:  # noqa: E721 - a dtype compares equal to the class
         return pl.Series(values)
     values = list(values)
-    try:
-        series = pl.Series(values)
-        if series.dtype != pl.Object and not any(
-            isinstance(value, bool) != (series.dtype == pl.Boolean) for value in values if value is not None
-        ):
-            return series
-    except (TypeError, OverflowError, pl.exceptions.PolarsError):
-        pass
-    return pl.Series([_as_text(value) for value in values], dtype=pl.String)
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) <= 1 or kinds == {int, float}:
+        with contextlib.suppress(TypeError, OverflowError, pl.exceptions.PolarsError):
+            return pl.Series(values, dtype=pl.Float64 if float in kinds else None)
+    return pl.Series(values, dtype=pl.Object)
 
 
-def _as_text(value: object) -> str | None:
+def _as_text(value: object, role: str) -> str | None:
     """A value of a column of mixed types, as a file would hold it."""
     if value is None or isinstance(value, str):
         return value
-    if isinstance(value, list | tuple | set):
-        return "|".join(map(str, value))
-    try:
-        return id_text(value, "")
-    except InputError:
-        return str(value)
+    if role in ("user", "item", "session", "event"):
+        return id_text(value, role)
+    return "|".join(map(str, value)) if isinstance(value, list | tuple | set) else str(value)
 
 
 def _from_pandas(column: Any) -> pl.Series:

@@ -28,7 +28,7 @@ class ISGD(Spec, frozen=True, kw_only=True):
 
     name: ClassVar[str] = "isgd"
     factors: FactorCount = 32
-    learning_rate: LearningRate = 0.06
+    learning_rate: LearningRate = 0.055
     regularization: Regularization = 0.01
     iterations: Annotated[int, setting("steps at each event", 1, 1000)] = 1
 
@@ -51,6 +51,10 @@ class ISGDLearner(Learner):
 
     def new_scratch(self) -> State:
         return Visitor(self.vectors.factors)
+
+    @kernel
+    def prefetch(self, user: int, item: int) -> None:
+        self.vectors.prefetch(user, item)
 
     @kernel
     def learn(self, event: Event, query: Query) -> None:

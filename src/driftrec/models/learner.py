@@ -25,6 +25,10 @@ class Learner(State):
         """Learn from the stored histories at once. Called as a `BatchSpec` says."""
 
     @kernel
+    def prefetch(self, user: int, item: int) -> None:
+        """Optional: start to fetch the rows that an event of this user and item will need soon."""
+
+    @kernel
     def learn(self, event: Event, query: Query) -> None:
         """Learn a positive event. The query and the store are as they were just before it."""
 

@@ -18,7 +18,16 @@ def setting(description: str, low: float, high: float) -> Any:
     return msgspec.Meta(description=description, ge=low, le=high)
 
 
-class Spec(msgspec.Struct, frozen=True, kw_only=True):
+class _NamesTheNearestKey(msgspec.StructMeta):
+    def __call__(cls, /, **settings: Any) -> Any:
+        keys = cls.__struct_fields__
+        for key in settings.keys() - keys:
+            remedy = suggestion(key, keys) if keys else "It takes none."
+            raise SettingError(f"{vars(cls).get('name', cls.__name__)} has no setting {quoted(key)}. {remedy}")
+        return super().__call__(**settings)
+
+
+class Spec(msgspec.Struct, frozen=True, kw_only=True, metaclass=_NamesTheNearestKey):
     """The settings of one model. A subclass with a `name` is found by that name."""
 
     name: ClassVar[str]
@@ -105,9 +114,6 @@ def parse_spec(model: str | Spec, **implied: object) -> Spec:
         key, equals, value = (part.strip() for part in pair.partition("="))
         if not equals:
             raise SettingError(f"{quoted(model)}: write each setting as key=value, as in isgd:factors=32.")
-        if key not in keys:
-            remedy = suggestion(key, keys) if keys else "It takes none."
-            raise SettingError(f"{spec.name} has no setting {quoted(key)}. {remedy}")
         if key in given:
             raise SettingError(f"{quoted(model)} sets {key} twice. Keep one.")
         given[key] = "0" + value if value.startswith(".") else value

@@ -17,7 +17,7 @@ class Trending(Spec, frozen=True, kw_only=True):
     """
 
     name: ClassVar[str] = "trending"
-    half_life: Annotated[float, setting("events after which one counts half", 1, 1e15)] = HALF_LIFE
+    half_life: Annotated[float, setting("events after which one counts half", 10, 1e15)] = HALF_LIFE
 
     def build(self, store: Store, seed: int) -> Learner:
         return PopularityLearner(store, self.half_life)

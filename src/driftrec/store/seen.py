@@ -3,6 +3,7 @@
 import numpy as np
 
 from driftrec.compiled import Array, Axis, State, column, kernel, require
+from driftrec.compiled.words import prefetch
 from driftrec.store.histories import whole_seconds
 from driftrec.store.ragged import Ragged
 
@@ -10,6 +11,11 @@ HAD, EXCLUDED, DISLIKED = 1, 2, 4
 MARK_BITS = 3
 MARKS = (1 << MARK_BITS) - 1
 MOST_ITEMS = 2 ** (32 - MARK_BITS) - 64
+
+
+@kernel
+def _home(item: int, size: int) -> int:
+    return (item * 0x9E3779B1 >> 24) & (size - 1)
 
 
 class Seen(State):
@@ -37,10 +43,14 @@ class Seen(State):
     def _cell(self, user: int, item: int) -> int:
         """The cell that holds the item, or the empty one where it belongs. The user has a table."""
         cells, start, size = self.tables.cells, self.tables.starts[user], self._size(user)
-        at = (item * 0x9E3779B1 >> 24) & (size - 1)
+        at = _home(item, size)
         while cells[start + at] != 0 and cells[start + at] >> MARK_BITS != item + 1:
             at = (at + 1) & (size - 1)
         return int(start + at)
+
+    @kernel
+    def prefetch_cell(self, user: int, item: int) -> None:
+        prefetch(self.tables.cells, self.tables.starts[user] + _home(item, self._size(user)))
 
     @kernel
     def marks(self, user: int, item: int) -> int:

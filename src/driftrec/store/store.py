@@ -3,8 +3,9 @@
 import numpy as np
 
 from driftrec.compiled import State, Text, counter, kernel, require
+from driftrec.compiled.words import prefetch
 from driftrec.store.clock import Clock
-from driftrec.store.histories import Event, Histories
+from driftrec.store.histories import CHUNK, Event, Histories
 from driftrec.store.items import Items
 from driftrec.store.kinds import Kinds
 from driftrec.store.seen import MARK_BITS, MOST_ITEMS, Seen
@@ -35,6 +36,23 @@ class Store(State):
         if event.item == ABSENT:
             room &= self.items.ids.reserve(item_id)
         return room
+
+    @kernel
+    def prefetch_rows(self, user: int, item: int) -> None:
+        prefetch(self.histories.lengths, user)
+        prefetch(self.histories.newest, user)
+        prefetch(self.seen.counts, user)
+        prefetch(self.seen.tables.starts, user)
+        prefetch(self.seen.tables.orders, user)
+        prefetch(self.items.counts, item)
+        prefetch(self.items.status, item)
+
+    @kernel
+    def prefetch_cells(self, user: int, item: int) -> None:
+        """What the rows lead to, once they have arrived."""
+        self.seen.prefetch_cell(user, item)
+        prefetch(self.histories.items, self.histories.newest[user] // CHUNK)
+        prefetch(self.histories.times, self.histories.newest[user] // CHUNK)
 
     @kernel
     def record(self, event: Event) -> None:

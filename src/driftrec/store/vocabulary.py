@@ -5,7 +5,7 @@ import secrets
 import numpy as np
 
 from driftrec.compiled import Axis, Slots, State, Text, column, kernel, require
-from driftrec.compiled.words import hash_text
+from driftrec.compiled.words import hash_text, prefetch
 from driftrec.store.ragged import Texts
 
 ABSENT = -1
@@ -41,6 +41,20 @@ class Vocabulary(State):
                 return slot
             at = (at + 1) & self.mask
         return ABSENT
+
+    @kernel
+    def bucket_ahead(self, text: Text) -> int:
+        """Start to fetch the bucket where the search for an id begins, and return its place."""
+        at = hash_text(text, self.key) & self.mask
+        prefetch(self.buckets, at)
+        return at
+
+    @kernel
+    def guess(self, bucket: int) -> int:
+        """The slot that is likely, and no more, to be that of the id. It is always safe to read."""
+        slot: int = max(self.buckets[bucket] - 1, 0)
+        prefetch(self.hashes, slot)
+        return slot
 
     @kernel
     def reserve(self, text: Text) -> bool:

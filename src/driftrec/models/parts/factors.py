@@ -24,6 +24,7 @@ from driftrec.compiled.lanes import (
     total,
 )
 from driftrec.compiled.random import Random
+from driftrec.compiled.words import prefetch
 from driftrec.models.spec import setting
 from driftrec.ranking import Query, Ranking
 from driftrec.store import Event, Store
@@ -119,6 +120,12 @@ class Factors(State):
         for f in range(0, len(user), LANES):
             sizes = sizes + magnitude(load(user, f))
         return float(total(sizes) * (COARSE_STEP / 2 + (len(user) + 64) * 2.0**-23)) + 2.0**-21
+
+    @kernel
+    def prefetch(self, user: int, item: int) -> None:
+        prefetch(self.users, user)
+        prefetch(self.items, item)
+        prefetch(self.coarse, item)
 
     @kernel
     def welcome(self, event: Event, query: Query) -> None:

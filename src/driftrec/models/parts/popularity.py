@@ -4,18 +4,21 @@ import math
 
 import numpy as np
 
-from driftrec.compiled import Axis, State, column, counter, kernel, require
+from driftrec.compiled import Array, Axis, State, column, counter, kernel, require
+from driftrec.compiled.lanes import LANES, at_least, load, lowest_bit
+from driftrec.compiled.words import prefetch
 from driftrec.ranking import Ranking
 
-RESCALE_AT = 2.0**512
+RESCALE_AT = 2.0**64  # Weights stay within the range of float32, as which they are compared.
+SMALLEST = 2.0**-900  # The processor is slow with numbers much smaller, so no weight fades below it.
 
 
 class Popularity(State):
     """An event that is `age` events old counts 2^(-age / half_life).
 
-    Age is counted in events, so no timestamp, however wrong, can disturb it. Old counts are never touched:
-    each new event adds a larger `increment`. As a weight only ever grows, a heap keeps the items in order
-    at a constant average cost, and a list costs no more in a large catalogue than in a small one.
+    Age is counted in events, so no timestamp, however wrong, can disturb it. Old counts are not touched:
+    each new event adds a larger `increment`. As a weight only grows, the largest of each 16 and of each 256
+    are cheap to keep, and with them a list skips nearly all of a large catalogue.
     """
 
     def __init__(self, items: Axis, half_life: float) -> None:
@@ -23,55 +26,77 @@ class Popularity(State):
         self.growth = 2.0 ** (1 / half_life)
         self.increment = counter(1.0)
         self.weights = column(items, np.float64)
-        self.heap = column(items, np.int32, points_into=items)  # heaviest first
-        self.heap_size = counter(0)
-        self.places = column(items, np.int32, saved=False)  # 1 + the item's place in the heap, or 0
+        self.best_of_16 = column(items, np.float64, saved=False)
+        self.best_of_256 = column(items, np.float64, saved=False)
 
     @kernel
     def count(self, item: int) -> float:
         return float(self.weights[item] / self.increment)
 
     @kernel
+    def prefetch(self, item: int) -> None:
+        prefetch(self.weights, item)
+
+    @kernel
     def add(self, item: int) -> None:
         self.increment *= self.growth
         if self.increment > RESCALE_AT:
-            for other in range(self.items.size):
-                self.weights[other] /= RESCALE_AT
-            self.increment /= RESCALE_AT
-        weight = self.weights[item] = self.weights[item] + self.increment
-        place = self.places[item]
-        if place == 0:
-            place = self.heap_size = self.heap_size + 1
-        while place > 1 and self.weights[self.heap[(place >> 1) - 1]] < weight:
-            parent = self.heap[(place >> 1) - 1]
-            self.heap[place - 1], self.places[parent] = parent, place
-            place >>= 1
-        self.heap[place - 1], self.places[item] = item, place
+            self._rescale(RESCALE_AT)
+        self.weights[item] += self.increment
+        self._promote(item)
+
+    @kernel
+    def _promote(self, item: int) -> None:
+        self.best_of_16[item >> 4] = max(self.best_of_16[item >> 4], self.weights[item])
+        self.best_of_256[item >> 8] = max(self.best_of_256[item >> 8], self.weights[item])
+
+    @kernel
+    def _rescale(self, divisor: float) -> None:
+        self.increment /= divisor
+        for item in range(self.items.size):
+            if item % 16 == 0:
+                self.best_of_16[item >> 4] = 0
+            if item % 256 == 0:
+                self.best_of_256[item >> 8] = 0
+            if self.weights[item]:
+                self.weights[item] = max(self.weights[item] / divisor, SMALLEST)
+            self._promote(item)
+
+    @kernel
+    def _reaching(self, weights: Array, first: int, ranking: Ranking) -> int:
+        """Bit k is set where `weights[first + k]` may reach the floor."""
+        return int(at_least(load(weights, first), ranking.floor * self.increment * (1 - 1e-6)))
 
     @kernel
     def offer(self, ranking: Ranking) -> None:
         """Offer the items that have had an event, each with its count."""
-        if ranking.target >= 0 and ranking.count == 0 and self.places[ranking.target]:
+        if ranking.target >= 0 and ranking.count == 0 and self.weights[ranking.target]:
             ranking.aim(self.count(ranking.target))
         filters = ranking.filters
-        if filters.restricted and 8 * filters.choice_count < self.heap_size:
+        if filters.restricted and 8 * filters.choice_count < self.items.size:
             for item in filters.choices[: filters.choice_count]:
-                if self.places[item]:
+                if self.weights[item]:
                     ranking.offer(item, self.count(item))
             return
-        # Depth first through the heap, skipping each subtree whose root is below the floor.
-        place = min(self.heap_size, 1)
-        while place and not ranking.settled:
-            if place <= self.heap_size and self.count(self.heap[place - 1]) >= ranking.floor:
-                ranking.offer(self.heap[place - 1], self.count(self.heap[place - 1]))
-                place *= 2
-            else:
-                while place & 1:
-                    place >>= 1
-                place += place > 0
+        for group in range((self.items.size + 255) >> 8):
+            if self.best_of_256[group] / self.increment >= ranking.floor:
+                blocks = self._reaching(self.best_of_16, group * LANES, ranking)
+                while blocks:
+                    first = (group * LANES + lowest_bit(blocks)) * LANES
+                    blocks &= blocks - 1
+                    if ranking.settled or first >= self.items.size:
+                        return
+                    self._offer_block(first, ranking)
+
+    @kernel
+    def _offer_block(self, first: int, ranking: Ranking) -> None:
+        items = self._reaching(self.weights, first, ranking) & ~ranking.filters.surely_excluded(first)
+        while items:
+            item = first + lowest_bit(items)
+            items &= items - 1
+            if self.weights[item]:
+                ranking.offer(item, self.count(item))
 
     def restored(self) -> None:
-        require(0 <= self.heap_size <= self.items.size, "the count of popular items")
         require(1 <= self.increment < math.inf, "the weight of an event")
-        self.places[self.heap[: self.heap_size]] = np.arange(1, self.heap_size + 1)
-        require(np.count_nonzero(self.places) == self.heap_size, "the order of popular items")
+        self._rescale(1.0)

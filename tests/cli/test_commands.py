@@ -1,0 +1,159 @@
+"""The commands, each in a process of its own."""
+
+import csv
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import driftrec
+
+pytestmark = pytest.mark.xdist_group(driftrec.models.DEFAULT)
+COMMAND = [sys.executable, "-m", "driftrec"]
+HOSTILE = "=1+1 \x1b[31m<b>[bold]sofa"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, shop):
+    folder = tmp_path_factory.mktemp("commands")
+    shop.events.write_csv(folder / "clicks.csv")
+    titles = pl.when(pl.col("item") == "f1").then(pl.lit(HOSTILE)).otherwise("title")
+    shop.items.with_columns(title=titles).write_csv(folder / "items.csv")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    def run(line, fails=False, **options):
+        done = subprocess.run([*COMMAND, *line.split()], cwd=folder, capture_output=True, text=True, **options)
+        assert (done.returncode != 0) == fails, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    run("train clicks.csv --items items.csv -o shop.driftrec")
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
+    assert "evaluate" in done.stdout
+    assert not {"numba", "polars", "numpy"} & {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+def test_evaluate_prints_what_python_returns(run, folder):
+    done = run("evaluate - -m trending -n 5 --json --event-type view", input=(folder / "clicks.csv").read_text())
+    printed = json.loads(done.stdout)
+    expected = driftrec.evaluate(folder / "clicks.csv", ["trending"], 5, event_types=["view"]).to_dict()
+    for result in printed["models"] + expected["models"]:
+        assert result.pop("events_per_second") > 0
+    assert printed == expected
+    assert 'user = "user"' in done.stderr
+    assert '"cart" (type not chosen)' in done.stderr
+
+
+def test_lists_equal_the_librarys(run, folder):
+    recommender = driftrec.load(folder / "shop.driftrec")
+    for line, expected in [
+        ("recommend shop.driftrec u1 -n 3 --offset 2 --category oak", recommender.recommend("u1", 3, offset=2, categories="oak")),
+        ("recommend shop.driftrec --history f2 f3", recommender.recommend(history=["f2", "f3"])),
+        ("similar shop.driftrec f2", recommender.similar("f2")),
+    ]:  # fmt: skip
+        (printed,) = json.loads(run(f"{line} --json").stdout)
+        assert [(row["item"], row["score"], row["source"]) for row in printed["items"]] == expected
+        assert printed["items"][0]["title"] == recommender.item(expected[0].item)["title"]
+
+
+def test_all_users_to_a_file(run, folder):
+    recommender = driftrec.load(folder / "shop.driftrec")
+    run("recommend shop.driftrec --all -o lists.parquet")
+    assert (
+        pl.read_parquet(folder / "lists.parquet").drop("title").equals(recommender.recommend_many(recommender.users()))
+    )
+
+
+def test_a_hostile_title_stays_text(run, folder):
+    shown = run("recommend shop.driftrec nobody --include f1")
+    assert "=1+1 \\x1b[31m<b>[bold]sofa" in shown.stdout
+    assert 'no events of the user "nobody"' in shown.stderr
+    run("recommend shop.driftrec nobody --include f1 -o lists.csv")
+    (row,) = csv.DictReader((folder / "lists.csv").read_text().splitlines())
+    assert row["title"] == "'" + HOSTILE
+
+
+def test_resuming_with_an_overlapping_export(run, folder, shop):
+    shop.events[:2000].write_csv(folder / "old.csv")
+    shop.events[1000:].write_csv(folder / "new.csv")
+    run("train old.csv -m trending -o resumed.driftrec")
+    printed = json.loads(run("train new.csv -m trending --resume resumed.driftrec -o resumed.driftrec --json").stdout)
+    assert (printed["learned"], printed["events"]) == (1000, 3000)
+
+
+def test_inspect(run, folder):
+    (folder / "tiny.csv").write_text("user,item,time\na,x,86400\na,y,86400\na,x,172800\n,x,5\nb,x,172800\n")
+    facts = json.loads(run("inspect tiny.csv --json").stdout)
+    assert [facts[key] for key in ("events", "users", "items", "repeat_share", "tied_share")] == [4, 2, 2, 0.25, 0.25]
+    assert facts["skipped"] == {"no user": 1}
+    assert "1970-01-02 00:00:00 UTC to 1970-01-03" in run("inspect tiny.csv").stdout
+    assert "3,000" in run("inspect shop.driftrec").stdout
+
+
+def test_models_lists_every_model(run):
+    assert {model["name"] for model in json.loads(run("models --json").stdout)} == set(driftrec.models.MODELS)
+    assert "factors=32" in run("models").stdout
+
+
+def test_the_demo(run):
+    printed = run("demo --events 20000").stdout
+    assert "simulated" in printed
+    assert printed.count("She looks at") == 4
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("evaluate missing.csv", "No such file"),
+        ("evaluate missing.csv -m isgd:factor=3", 'Did you mean "factors"'),
+        ("train items.csv -o shop.driftrec", "looks like the user"),
+        ("train clicks.csv -o items.csv", "is not a model file"),
+        ("train clicks.csv -o nowhere/m.driftrec", "nowhere is not a folder"),
+        ("train clicks.csv --min-rating 4 -o shop.driftrec", "--rating"),
+        ("train clicks.csv --resume shop.driftrec --repeats -o shop.driftrec", "cannot change"),
+        ("recommend clicks.csv u1", "not a driftrec model"),
+        ("recommend shop.driftrec", "--all"),
+        ("recommend shop.driftrec --all -o lists.xyz", ".parquet"),
+    ],
+)
+def test_an_error_is_one_message_and_changes_no_file(run, folder, line, message):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    done = run(line, fails=True)
+    assert done.stdout == ""
+    assert message in done.stderr.splitlines()[-1]
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("compiling", [False, True])
+def test_a_progress_bar_and_a_clean_interrupt(run, folder, tmp_path, compiling):
+    driftrec.simulate_shop(400_000).events.write_parquet(tmp_path / "long.parquet")
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm"} | ({"XDG_CACHE_HOME": str(tmp_path / "cache")} if compiling else {})
+    line = [*COMMAND, "train", "long.parquet", "-o", "never.driftrec"]
+    with (
+        subprocess.Popen(line, cwd=tmp_path, stderr=terminal, env=environment) as process,
+        open(screen, "rb", 0) as tty,
+    ):
+        os.close(terminal)
+        shown = b""
+        while (b"Compiling" if compiling else b"Learning") not in shown:
+            shown += tty.read(4096)
+        process.send_signal(signal.SIGINT)
+        while b"Interrupted" not in shown:
+            shown += tty.read(4096)
+        assert process.wait() == 130
+    assert b"Traceback" not in shown
+    assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l")  # The cursor is back.
+    assert not list(tmp_path.glob("*never*"))

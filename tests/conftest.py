@@ -1,0 +1,31 @@
+import os
+
+# In tests, a kernel that indexes out of bounds raises. Commands that tests start inherit this.
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
+
+import pytest
+from hypothesis import settings
+
+import driftrec
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+# Tests of one model share a worker, so that it is compiled once.
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in driftrec.models.MODELS])
+def model(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shop():
+    return driftrec.simulate_shop(3000, users=80, items=150, seed=3)
+
+
+@pytest.fixture
+def trained(model, shop):
+    recommender = driftrec.Recommender(model)
+    recommender.set_items(shop.items)
+    recommender.learn_many(shop.events)
+    return recommender
