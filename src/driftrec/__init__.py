@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from driftrec.errors import DriftrecError, InputError, ModelFileError, SettingError
+from driftrec.version import __version__
 
 if TYPE_CHECKING:
     from driftrec import models
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from driftrec.events.log import Events, read_events
     from driftrec.simulation import simulate_shop
 
-__version__ = "0.1.0"
 __all__ = [
     "DriftrecError",
     "Events",
@@ -24,6 +24,7 @@ __all__ = [
     "Recommender",
     "Report",
     "SettingError",
+    "__version__",
     "evaluate",
     "load",
     "models",

@@ -59,10 +59,13 @@ def test_evaluate_prints_what_python_returns(run, folder):
 def test_lists_equal_the_librarys(run, folder):
     recommender = driftrec.load(folder / "shop.driftrec")
     for line, expected in [
-        ("recommend shop.driftrec u1 -n 3 --offset 2 --category oak", recommender.recommend("u1", 3, offset=2, categories="oak")),
+        (
+            "recommend shop.driftrec u1 -n 3 --offset 2 --category oak",
+            recommender.recommend("u1", 3, offset=2, categories="oak"),
+        ),
         ("recommend shop.driftrec --history f2 f3", recommender.recommend(history=["f2", "f3"])),
         ("similar shop.driftrec f2", recommender.similar("f2")),
-    ]:  # fmt: skip
+    ]:
         (printed,) = json.loads(run(f"{line} --json").stdout)
         assert [(row["item"], row["score"], row["source"]) for row in printed["items"]] == expected
         assert printed["items"][0]["title"] == recommender.item(expected[0].item)["title"]
@@ -144,7 +147,7 @@ def test_a_progress_bar_and_a_clean_interrupt(run, folder, tmp_path, compiling):
     line = [*COMMAND, "train", "long.parquet", "-o", "never.driftrec"]
     with (
         subprocess.Popen(line, cwd=tmp_path, stderr=terminal, env=environment) as process,
-        open(screen, "rb", 0) as tty,
+        os.fdopen(screen, "rb", 0) as tty,
     ):
         os.close(terminal)
         shown = b""

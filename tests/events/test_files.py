@@ -89,7 +89,7 @@ def test_every_form_reads_as_the_clean_file(write, form):
     "table",
     [pl.DataFrame(RECORDS), pl.LazyFrame(RECORDS), pd.DataFrame(RECORDS), pd.DataFrame(RECORDS).convert_dtypes(),
      pd.DataFrame(RECORDS).astype({"user": "category", "item": object}), pa.Table.from_pylist(RECORDS), RECORDS,
-     pd.DataFrame(RECORDS).assign(time=lambda d: pd.to_datetime(d.time, unit="s", utc=True).dt.tz_convert("Asia/Tokyo"))],
+     pd.DataFrame(RECORDS).assign(time=lambda d: pd.to_datetime(d.time, unit="s", utc=True).dt.tz_convert("Japan"))],
 )  # fmt: skip
 def test_every_table_reads_as_the_clean_file(table):
     assert read_events(table).table[HEADER].rows() == ROWS
@@ -207,6 +207,10 @@ def test_a_shop_export(write, caplog):
     assert events.skipped == {"no user": 1, "returns": 1}
     assert "1 with no user; 1 with a quantity of 0 or less" in caplog.text
     assert read_events(pd.DataFrame({"user": [17850.0], "item": [1.0]})).table.rows() == [(17850, 1)]
+
+
+def test_ids_floated_with_a_decimal_comma(write):
+    assert read_events(write("user;item\n17850,0;5,00\n")).table.rows() == [("17850", "5")]
 
 
 def test_ids_that_only_look_like_numbers_are_kept(write):

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from driftrec import __version__
 from driftrec.cli import demo, evaluate, inspect, models, recommend, train
 from driftrec.cli.terminal import leave_progress, note, show_notes
 from driftrec.errors import DriftrecError
+from driftrec.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -11,7 +11,7 @@ from driftrec.cli.terminal import moment, plain, print_json, print_table
 
 @with_options("reading", Reading)
 def inspect(
-    files: Annotated[list[str], Argument(metavar="FILE...", help="Event files, or one model file.")],
+    files: Annotated[list[str], Argument(metavar="FILE", help="Event files, or one model file.")],
     *,
     min_rating: MinRating = None,
     event_type: EventTypes = None,

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from driftrec.events.log import Events
 
 EventFiles = Annotated[
-    list[str], Argument(metavar="EVENTS...", help="CSV, TSV, JSON Lines, Parquet or xlsx files; - for standard input.")
+    list[str], Argument(metavar="EVENTS", help="CSV, TSV, JSON Lines, Parquet or xlsx files; - for standard input.")
 ]
 ModelFile = Annotated[str, Argument(metavar="FILE", help="A model file from `driftrec train`.")]
 Count = Annotated[int, Option("-n", min=1, metavar="N", help="Items in a list.")]

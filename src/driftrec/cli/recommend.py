@@ -20,7 +20,7 @@ Output = Annotated[
 @with_options("narrowing", Narrowing)
 def recommend(
     file: ModelFile,
-    ids: Annotated[list[str] | None, Argument(metavar="USER...", help="Users, or with --history, items.")] = None,
+    ids: Annotated[list[str] | None, Argument(metavar="USER", help="Users, or with --history, items.")] = None,
     *,
     history: Annotated[bool, Option("--history", help="The ids are one visitor's items, oldest first.")] = False,
     everyone: Annotated[bool, Option("--all", help="Every user. Without -o, prints CSV.")] = False,
@@ -54,7 +54,7 @@ def recommend(
 @with_options("narrowing", Narrowing)
 def similar(
     file: ModelFile,
-    items: Annotated[list[str], Argument(metavar="ITEM...", help="Each gets a list of its own.")],
+    items: Annotated[list[str], Argument(metavar="ITEM", help="Each gets a list of its own.")],
     *,
     n: Count = 10,
     json: Json = False,

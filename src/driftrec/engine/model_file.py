@@ -9,7 +9,6 @@ import safetensors
 import xxhash
 from safetensors.numpy import save_file
 
-from driftrec import __version__
 from driftrec.compiled import Array, DamagedError, require
 from driftrec.compiled.snapshot import block_rows, capture, restore
 from driftrec.engine.atomic import replacing
@@ -18,6 +17,7 @@ from driftrec.engine.item_ids import IdKind, ItemIds
 from driftrec.errors import ModelFileError, SettingError, quoted
 from driftrec.events.rules import Rules
 from driftrec.models.spec import parse_spec
+from driftrec.version import __version__
 
 FORMAT = 1
 _DTYPES = {"U8", "U16", "U32", "I32", "I64", "F32", "F64"}

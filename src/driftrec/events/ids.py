@@ -11,6 +11,7 @@ from driftrec.events.sheet import Sheet
 
 LONGEST_ID = 1024  # bytes of UTF-8
 INTEGER = r"^(0|-?[1-9][0-9]*)$"
+FLOATED = r"^(0|-?[1-9][0-9]*)[.,]00?$"
 EXACT_FLOATS = 2**53
 GUEST_WORDS = ["null", "none", "nan", "na", "n/a", "#n/a", "<na>", "nil", "undefined", "unknown", "guest"]
 GUEST_WORDS += ["anonymous", "anon", "(not set)", "(null)", "\\n", "-", "?", "-1", "0"]
@@ -69,18 +70,18 @@ def clean_ids(sheet: Sheet, role: str) -> None:
 def _undo_spreadsheet(sheet: Sheet, role: str) -> None:
     """Remove padding, and the `.0` that a tool adds when it takes a column of ids for numbers."""
     joined = sheet[role].str.join("").cast(pl.Binary)[0]
-    if joined.isascii() and not any(suspect in joined for suspect in b" \t\n.+"):
+    if joined.isascii() and not any(suspect in joined for suspect in b" \t\n.,+"):
         return
-    if not sheet[role].unique().str.contains(r"^\s|\s$|\.0+$|E\+").any():
+    if not sheet[role].unique().str.contains(r"^\s|\s$|[.,]0+$|E\+").any():
         return
     ids = sheet[role] = sheet[role].str.strip_chars()
     distinct = ids.unique().drop_nulls()
-    floated = distinct.str.contains(r"^-?(0|[1-9][0-9]*)\.0+$")
+    floated = distinct.str.contains(FLOATED)
     others = distinct.filter(~floated & ~distinct.str.to_lowercase().is_in([*GUEST_WORDS, ""]))
     # Among ids such as 1.1 or A7, a 1.0 is meant as it is written.
-    mostly = floated.sum() > len(others) and not others.str.contains(r"^-?[0-9]+\.[0-9]+$").any()
+    mostly = floated.sum() > len(others) and not others.str.contains(r"^-?[0-9]+[.,][0-9]+$").any()
     if mostly or others.str.contains(INTEGER).all():
-        ids = sheet[role] = ids.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", "${1}")
+        ids = sheet[role] = ids.str.replace(FLOATED, "${1}")
     rounded = ids.str.contains(r"^[0-9]([.,][0-9]+)?E\+[0-9]{2}$")
     sheet.refuse(rounded, role, "is an id that a spreadsheet has rounded; export the column as text")
 

@@ -129,7 +129,7 @@ def _scaled(values: pl.Series, name: str) -> pl.Series:
             times = _formatted(values.cast(pl.Int64).cast(pl.String), packed)
             if times.null_count() == values.null_count():
                 return times
-    if "date" in name.lower() and low > 30_000 and high < 70_000:
+    if low > 30_000 and high < 70_000 and ("date" in name.lower() or (values % 1 > 0).any()):
         return ((values - SPREADSHEET_EPOCH) * 86_400).round(3)
     if max(-low, high) < LARGEST_SECONDS:
         return values

@@ -19,11 +19,11 @@ def setting(description: str, low: float, high: float) -> Any:
 
 
 class _NamesTheNearestKey(msgspec.StructMeta):
-    def __call__(cls, /, **settings: Any) -> Any:
-        keys = cls.__struct_fields__
+    def __call__(self, /, **settings: Any) -> Any:
+        keys = self.__struct_fields__
         for key in settings.keys() - keys:
             remedy = suggestion(key, keys) if keys else "It takes none."
-            raise SettingError(f"{vars(cls).get('name', cls.__name__)} has no setting {quoted(key)}. {remedy}")
+            raise SettingError(f"{vars(self).get('name', self.__name__)} has no setting {quoted(key)}. {remedy}")
         return super().__call__(**settings)
 
 
