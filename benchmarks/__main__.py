@@ -10,7 +10,7 @@ parser.add_argument(
     "--data", type=Path, action="append", default=[], help="a folder of public streams; may be repeated"
 )
 parser.add_argument("--only", default="", help="run the comparisons whose names match this pattern")
-parser.add_argument("--accuracy", action="store_true", help="print every model's recall on every stream instead")
+parser.add_argument("--accuracy", action="store_true", help="print the tables of recall instead")
 arguments = parser.parse_args()
 
 # One core for everyone. This has to precede the imports that start thread pools.
@@ -18,7 +18,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", POLARS_MAX_THRE
 cores = os.sched_getaffinity(0)
 os.sched_setaffinity(0, {min(cores)})
 
-from benchmarks import accuracy, speed, startup, streams  # noqa: E402
+from benchmarks import accuracy, memory, speed, startup, streams  # noqa: E402
 
 processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
 packages = ("driftrec", "numba", "flurs", "implicit", "river", "vowpalwabbit")
@@ -27,9 +27,12 @@ print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
 
 found = streams.find(arguments.data)
 if arguments.accuracy:
+    os.sched_setaffinity(0, cores)
     accuracy.run(found, arguments.only)
 else:
     speed.run(found, arguments.only)
+    if re.search(arguments.only, "memory"):
+        memory.run()
     if re.search(arguments.only, "start-up"):
         os.sched_setaffinity(0, cores)
         startup.run()

@@ -3,6 +3,9 @@
 A function here sets up, untimed, and returns the work to time. Peers get integer ids for free.
 """
 
+import functools
+import warnings
+
 import numpy as np
 import polars as pl
 import scipy.sparse
@@ -10,6 +13,7 @@ import vowpalwabbit
 from flurs.data.entity import Event, Item, User
 from flurs.recommender import MFRecommender
 from implicit.als import AlternatingLeastSquares
+from implicit.nearest_neighbours import CosineRecommender
 from river.reco import FunkMF
 
 FACTORS = 32
@@ -116,6 +120,47 @@ def _matrix(users, items, shape=None):
     return matrix
 
 
+def _cosine(matrix, neighbours=20):
+    model = CosineRecommender(K=neighbours, num_threads=1)
+    with warnings.catch_warnings(action="ignore"):  # It warns about a conversion that it makes itself.
+        model.fit(matrix, show_progress=False)
+    return model
+
+
+def _row(items, weights, width):
+    return scipy.sparse.csr_matrix((weights, items, [0, len(items)]), (1, width))
+
+
+def implicit_prequential(table, kind, last, size, refit_every):
+    """implicit, refitted on a schedule and queried with the user's `last` items, which it does far better with.
+
+    `size` is the number of neighbours for `cosine`, and of factors for `als`.
+    """
+    users, items = numbered(table)
+    shape, warm_up = (users.max() + 1, items.max() + 1), len(users) // 5
+
+    def work():
+        histories, hits, scored = [[] for _ in range(shape[0])], 0, 0
+        als = AlternatingLeastSquares(size, regularization=10, alpha=3, iterations=3, num_threads=1, random_state=0)
+        for k, (user, item) in enumerate(zip(users.tolist(), items.tolist(), strict=True)):
+            history = histories[user]
+            if k >= warm_up and (k - warm_up) % refit_every == 0:
+                matrix = _matrix(users[:k], items[:k], shape)
+                model = _cosine(matrix, size) if kind == "cosine" else als
+                if kind == "als":
+                    als.fit(matrix, show_progress=False)
+            if k >= warm_up and history and item not in history:
+                recent = history[-last:]
+                row = _row(recent, np.ones(len(recent), np.float32), shape[1])
+                options = {"filter_already_liked_items": False, "filter_items": history, "recalculate_user": True}
+                hits += item in model.recommend(0, row, 10, **options)[0][:10]
+                scored += 1
+            history.append(item)
+        return hits / scored
+
+    return work
+
+
 class Implicit:
     """ALS, fitted on a stream. Users are numbered in order of first appearance."""
 
@@ -123,6 +168,25 @@ class Implicit:
         self.matrix = _matrix(*numbered(table))
         self.als = AlternatingLeastSquares(FACTORS, iterations=3, num_threads=1, random_state=0)
         self.als.fit(self.matrix, show_progress=False)
+
+    @functools.cached_property
+    def cosine(self):
+        return _cosine(self.matrix)
+
+    def cosine_recommend(self, users):
+        """With the building of each user's row, which a site has to do to reflect the last click."""
+        held = [(row.indices.tolist(), row.data) for row in self.matrix[:users]]
+        model, width = self.cosine, self.matrix.shape[1]
+
+        def work():
+            for user, (items, weights) in enumerate(held):
+                model.recommend(user, _row(items, weights, width), 10)
+
+        return work
+
+    def cosine_recommend_many(self, users):
+        model, rows = self.cosine, self.matrix[:users]
+        return lambda: model.recommend(np.arange(users), rows, 10)
 
     def als_recommend(self, users):
         rows = [self.matrix[user] for user in range(users)]

@@ -9,7 +9,7 @@ from pathlib import Path
 import driftrec
 from benchmarks import peers, streams
 
-ROUNDS = 5
+ROUNDS = 4
 LISTED_USERS = 900
 
 
@@ -39,21 +39,24 @@ def compare(name, count, unit, ours, theirs, target):
     row(name, count, unit, times.pop("driftrec"), times, target)
 
 
-def prequential_isgd(name, table):
+def prequential(name, stream, model, peer_name, peer, target):
     """`evaluate` adds the popularity baseline, so the whole call is timed as well as the one model."""
-    events, rates = driftrec.read_events(table), []
+    table = stream.table
+    events, results, recalls, work = driftrec.read_events(table), [], [], peer(table)
 
     def ours():
-        rates.append(driftrec.evaluate(events, ["isgd"]).models[0].events_per_second)
+        results.append(driftrec.evaluate(events, [model]).models[0])
 
     ours()
-    times = best_times({"driftrec": ours, "flurs": peers.flurs_prequential(table)})
-    whole = times.pop("driftrec")
-    row(name, len(table), "events", len(table) / max(rates), times, 100)
+    times = best_times({"driftrec": ours, peer_name: lambda: recalls.append(work())})
+    whole, fastest = times.pop("driftrec"), max(result.events_per_second for result in results)
+    name = f"{name} (recall {results[0].recall:.3f} against {recalls[0]:.3f})"
+    row(name, len(table), "events", len(table) / fastest, times, target)
     row("... the whole call, with `popular` too", len(table), "events", whole, times, None)
 
 
-def learn_one(name, table):
+def learn_one(name, stream):
+    table = stream.table
     pairs = table.select("user", "item").rows()
 
     def ours():
@@ -69,8 +72,9 @@ def learn_one(name, table):
     compare(name, len(table), "events", ours, theirs, 3)
 
 
-def learn_file(name, table):
+def learn_file(name, stream):
     """Both files hold a user and an item on each line, in the order to learn them."""
+    table = stream.table
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "events.csv"
         table.select("user", "item").write_csv(path)
@@ -78,34 +82,55 @@ def learn_file(name, table):
         compare(name, len(table), "events", lambda: driftrec.Recommender("isgd").learn_many(path), theirs, 10)
 
 
-def lists(name, table, model, target, many):
+@functools.cache
+def _fitted(model, stream):
     recommender = driftrec.Recommender(model)
-    recommender.learn_many(table)
+    recommender.learn_many(stream.table)
+    return recommender
+
+
+@functools.cache
+def _fitted_peer(stream):
+    return peers.Implicit(stream.table)
+
+
+def lists(name, stream, model, peer_name, many, target):
+    recommender, table = _fitted(model, stream), stream.table
     users = table["user"].unique(maintain_order=True)[:LISTED_USERS].to_list()
-    peer = peers.Implicit(table)
 
     def singly():
         for user in users:
             recommender.recommend(user)
 
     ours = (lambda: recommender.recommend_many(users)) if many else singly
-    theirs = (peer.als_recommend_many if many else peer.als_recommend)(len(users))
-    compare(f"{name} ({table['item'].n_unique():,} items)", len(users), "lists", ours, {"implicit ALS": theirs}, target)
+    theirs = getattr(_fitted_peer(stream), f"{peer_name.lower()}_recommend{'_many' * many}")(len(users))
+    name = f"{name} ({table['item'].n_unique():,} items)"
+    compare(name, len(users), "lists", ours, {f"implicit {peer_name}": theirs}, target)
 
 
 def run(found, only):
     small, large = streams.small(found), streams.large()
+    als = functools.partial(peers.implicit_prequential, kind="als", last=10, size=32, refit_every=500)
+    cosine = functools.partial(peers.implicit_prequential, kind="cosine", last=5, size=200, refit_every=1000)
     comparisons = [
-        ("prequential `isgd`", small, prequential_isgd),
+        ("prequential `auto`", small, prequential, "auto", "implicit ALS", als, 20),
+        ("prequential `auto`", small, prequential, "auto", "implicit cosine", cosine, None),
+        ("`recommend`, `auto`", small, lists, "auto", "ALS", False, 2),
+        ("`recommend`, `auto`", large, lists, "auto", "ALS", False, 8),
+        ("`recommend`, `auto`", small, lists, "auto", "cosine", False, 2),
+        ("`recommend`, `auto`", large, lists, "auto", "cosine", False, 2),
+        ("`recommend_many`, `auto`", small, lists, "auto", "cosine", True, 2),
+        ("`recommend_many`, `auto`", large, lists, "auto", "cosine", True, 2),
+        ("prequential `isgd`", small, prequential, "isgd", "flurs", peers.flurs_prequential, 100),
         ("`learn_one`, `isgd`", small, learn_one),
         ("`learn_many` from a file, `isgd`", small, learn_file),
         ("`learn_many` from a file, `isgd`", large, learn_file),
-        ("`recommend`, `isgd`", small, functools.partial(lists, model="isgd", target=3, many=False)),
-        ("`recommend`, `isgd`", large, functools.partial(lists, model="isgd", target=2, many=False)),
-        ("`recommend_many`, `isgd`", small, functools.partial(lists, model="isgd", target=2, many=True)),
-        ("`recommend_many`, `isgd`", large, functools.partial(lists, model="isgd", target=2, many=True)),
+        ("`recommend`, `isgd`", small, lists, "isgd", "ALS", False, 3),
+        ("`recommend`, `isgd`", large, lists, "isgd", "ALS", False, 2),
+        ("`recommend_many`, `isgd`", small, lists, "isgd", "ALS", True, 2),
+        ("`recommend_many`, `isgd`", large, lists, "isgd", "ALS", True, 2),
     ]
     print("| Work | driftrec | Fastest peer | Ratio | Target |\n|---|--:|--:|--:|--:|")
-    for work, (stream, table), measure in comparisons:
-        if re.search(only, f"{work}, {stream}"):
-            measure(f"{work}, {stream}", table)
+    for work, stream, measure, *arguments in comparisons:
+        if re.search(only, f"{work}, {stream.name}"):
+            measure(f"{work}, {stream.name}", stream, *arguments)

@@ -1,6 +1,8 @@
 """The public streams, which are not shipped, and simulated ones."""
 
-import functools
+from dataclasses import dataclass
+
+import polars as pl
 
 import driftrec
 
@@ -18,17 +20,22 @@ def find(folders):
     return {name: folder / file for name, file in FILES.items() for folder in folders if (folder / file).exists()}
 
 
-@functools.cache
 def simulated(events, users, items):
     return driftrec.simulate_shop(events, users=users, items=items, seed=1).events.select("user", "item", "time")
 
 
+@dataclass(eq=False)
+class Stream:
+    name: str
+    table: pl.DataFrame
+
+
 def small(found):
-    """The name and events of MovieLens-100K or, without it, of a simulated stream of its size."""
+    """MovieLens-100K or, without it, a simulated stream of its size."""
     if "MovieLens-100K" in found:
-        return "MovieLens-100K", driftrec.read_events(found["MovieLens-100K"]).table.select("user", "item", "time")
-    return "100,000 simulated events", simulated(100_000, 943, 1700)
+        return Stream("MovieLens-100K", driftrec.read_events(found["MovieLens-100K"]).table["user", "item", "time"])
+    return Stream("100,000 simulated events", simulated(100_000, 943, 1700))
 
 
 def large():
-    return "2M simulated events", simulated(2_000_000, 50_000, 100_000)
+    return Stream("2M simulated events", simulated(2_000_000, 50_000, 100_000))

@@ -8,6 +8,7 @@ from driftrec.version import __version__
 
 if TYPE_CHECKING:
     from driftrec import models
+    from driftrec.engine.explanation import Explanation
     from driftrec.engine.recommender import Recommendation, Recommender, load
     from driftrec.evaluation.prequential import evaluate
     from driftrec.evaluation.report import Report
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DriftrecError",
     "Events",
+    "Explanation",
     "InputError",
     "ModelFileError",
     "Recommendation",
@@ -36,6 +38,7 @@ __all__ = [
 # Numba and Polars take half a second to import, which `driftrec --help` should not pay.
 _HOMES = {
     "Events": "events.log",
+    "Explanation": "engine.explanation",
     "Recommendation": "engine.recommender",
     "Recommender": "engine.recommender",
     "Report": "evaluation.report",

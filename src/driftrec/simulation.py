@@ -45,7 +45,8 @@ class Shop:
 def simulate_shop(events: int = 100_000, *, users: int | None = None, items: int | None = None, seed: int = 0) -> Shop:
     """Simulate half a year of clicks. `users` is the number that may visit; the quietest may never do so.
 
-    Shoppers have a favourite style and one of four ways of browsing. Items keep arriving, draw attention while
+    Shoppers have a favourite style and one of four ways of browsing, and buy mostly in that style.
+    Items keep arriving, draw attention while
     new, and the season moves demand from room to room.
     """
     users = max(events // 25, 1) if users is None and isinstance(events, int) else users
@@ -125,12 +126,13 @@ def _clicks(events: int, users: int, shelves: _Shelves, random: np.random.Genera
     style = styles[_latest(opens | ~happens(habits[kind, 2]))]
     item = shelves.pick((style * len(ROOMS) + in_season[enters]) * PIECES + piece, progress, random)
 
+    carted = happens(np.where(style == favourite, 0.18, 0.02))
     pauses = np.cumsum(random.integers(5, 90, events))
     table = {
         "user": _ids("u", user),
         "item": _ids("f", item),
         "time": START + np.ceil(progress * DAYS * 86_400).astype(np.int64) + pauses - pauses[_latest(opens)],
-        "event": pl.Series(["view", "cart", "purchase"]).gather(random.choice(3, events, p=[0.86, 0.1, 0.04])),
+        "event": pl.Series(["view", "cart", "purchase"]).gather(carted.astype(np.int64) + (carted & happens(0.3))),
         "session": _ids("s", session),
     }
     return pl.DataFrame(table).sort("time", maintain_order=True)

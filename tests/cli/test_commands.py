@@ -71,6 +71,18 @@ def test_lists_equal_the_librarys(run, folder):
         assert printed["items"][0]["title"] == recommender.item(expected[0].item)["title"]
 
 
+def test_explain(run, folder):
+    recommender = driftrec.load(folder / "shop.driftrec")
+    (printed,) = json.loads(run("recommend shop.driftrec u1 -n 1 --explain --json").stdout)
+    (row,) = printed["items"]
+    why = recommender.explain("u1", row["item"])
+    assert {source["name"]: source["value"] for source in row["sources"]} == why.sources
+    assert {cause["item"]: cause["value"] for cause in row["because_of"]} == why.because_of
+    assert recommender.item("f2")["title"] in run("recommend shop.driftrec --history f2 --explain").stdout
+    run("recommend shop.driftrec u1 --explain -o why.csv")
+    assert "successors" in (folder / "why.csv").read_text()
+
+
 def test_all_users_to_a_file(run, folder):
     recommender = driftrec.load(folder / "shop.driftrec")
     run("recommend shop.driftrec --all -o lists.parquet")
@@ -158,5 +170,5 @@ def test_a_progress_bar_and_a_clean_interrupt(run, folder, tmp_path, compiling):
             shown += tty.read(4096)
         assert process.wait() == 130
     assert b"Traceback" not in shown
-    assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l")  # The cursor is back.
+    assert shown.count(b"\x1b[?25h") >= shown.count(b"\x1b[?25l")  # The cursor is back.
     assert not list(tmp_path.glob("*never*"))

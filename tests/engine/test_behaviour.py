@@ -146,6 +146,53 @@ def test_categories_are_any_of_or_all_of(trained, shop):
     assert ids(trained.recommend("u2", categories="attic")) == [min(whole)]
 
 
+def test_a_categorys_share_can_be_capped(trained, shop):
+    trained.set_items(shop.items.select("item", category=pl.col("category").str.split("|").list.first()))
+    rooms = {item: trained.item(item)["category"][0] for item in shop.items["item"]}
+    left, expected = ids(trained.recommend("u2", 1000)), []
+    while left:
+        cap = math.ceil(0.25 * (len(expected) + 1))
+        fitting = [item for item in left if sum(rooms[other] == rooms[item] for other in expected) < cap]
+        expected.append((fitting or left)[0])
+        left.remove(expected[-1])
+    pages = [trained.recommend("u2", 6, offset=offset, max_category_share=0.25) for offset in range(0, 160, 6)]
+    assert [found.item for page in pages for found in page] == expected
+    assert trained.recommend_many(["u2"], 12, max_category_share=0.25)["item"].to_list() == expected[:12]
+    assert len(trained.recommend("u2", categories="office", max_category_share=0.25)) == 10
+
+
+def test_an_explanation_gives_the_real_score_and_changes_nothing(trained):
+    before = state(trained)
+    for asked in ({"user": "u1"}, {"history": ["f1", "f2"]}):
+        for found in trained.recommend(n=3, **asked):
+            why = trained.explain(item=found.item, **asked)
+            assert (why.item, why.source) == (found.item, found.source)
+            assert why.score == pytest.approx(found.score)
+            assert sum(why.sources.values()) == pytest.approx(found.score, abs=1e-4)
+            assert set(why.because_of) <= set(asked.get("history") or trained.history("u1"))
+    assert trained.explain("stranger", "f1").source == "fallback"
+    with pytest.raises(InputError, match="does not know"):
+        trained.explain("u1", "unheard of")
+    assert state(trained) == before
+
+
+def test_a_cap_on_users_keeps_the_most_recently_active(model, shop, tmp_path):
+    singly, resumed = learn_singly(Recommender(model, max_users=20), shop.events), Recommender(model, max_users=20)
+    resumed.learn_many(shop.events[:1000])
+    resumed.save(tmp_path / "m")
+    resumed = driftrec.load(tmp_path / "m")
+    resumed.learn_many(shop.events[1000:])
+    assert set(singly.users()) == set(shop.events["user"].reverse().unique(maintain_order=True)[:20])
+    assert state(singly) == state(resumed)
+    assert resumed.learn_many(shop.events[2000:], skip_learned=True) == 0
+    first, second, *_ = resumed.users()
+    resumed.merge_users(first, "renamed")
+    resumed.delete_user(second)
+    resumed.learn_many({"user": ["new", "newer"], "item": ["f1", "f1"]})
+    assert len(resumed.users()) == 20
+    assert {"renamed", "new", "newer"} <= set(resumed.users())
+
+
 def test_exclusion_can_be_limited_by_type_and_age(model):
     recommender = Recommender(model, exclude_events=["purchase"], exclude_for=timedelta(days=7))
     recommender.learn_one("ana", "sofa", time=NOW, event="view")

@@ -246,6 +246,10 @@ def test_catalogues(write):
         {"item": "a", "title": "Sofa", "hidden": True, "Price": "9"},
         {"item": "b", "title": None, "hidden": False, "Price": None},
     ]
+    vectors = read_items(write('item,embedding\na,"[1, -2e-1]"\nb,\nc,3 4\n')).vectors()
+    assert [(rows.tolist(), matrix.tolist()) for rows, matrix in vectors] == [([0, 2], [[1, -0.2], [3, 4]])]
+    with pytest.raises(InputError, match="not a list of finite numbers"):
+        read_items(write("item,vector\na,1 nan"))
     with pytest.raises(InputError, match='line 2, column "hidden": "maybe"'):
         read_items(write("item,hidden\na,maybe"))
 

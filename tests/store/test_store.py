@@ -5,7 +5,7 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from probes import ids
+from probes import ids, state
 
 import driftrec
 from driftrec import Recommender
@@ -59,6 +59,16 @@ def test_memory_is_reused_after_deletion():
         sizes.append([axis.size for axis in spaces])
         for name in names:
             recommender.delete_user(name)
+    assert sizes[0] == sizes[-1]
+
+
+def test_memory_levels_off_under_a_cap_on_users():
+    recommender, sizes = Recommender("popular", max_users=300), []
+    for generation in range(10, 16):
+        recommender.learn_many(
+            {"user": [f"{generation}-{k // 7}" for k in range(7000)], "item": [k % 50 for k in range(7000)]}
+        )
+        sizes.append(sum(map(len, state(recommender)[1].values())))
     assert sizes[0] == sizes[-1]
 
 

@@ -25,7 +25,7 @@ def demo(
     log = read_events(shop.events)
     print(bold(f"A simulated furniture shop: {events:,} clicks on {len(shop.items):,} items. None of it is real."))
     print("Before each click, every model lists 10 items. Recall is how often the click was among them.\n", flush=True)
-    evaluate.show(evaluate.run(log, None))
+    evaluate.show(evaluate.run(log, None, items=shop.items))
 
     recommender = Recommender()
     with working("Learning", len(log)) as progress:
@@ -36,7 +36,9 @@ def demo(
     def show_list(heading: str) -> None:
         print(f"\n{bold(heading)}")
         for rank, found in enumerate(recommender.recommend("ana", SHOWN), 1):
-            print(f"  {rank}. {titles[found.item]:40} {found.source}")
+            causes = recommender.explain("ana", found.item).because_of
+            reason = f"after {titles[next(iter(causes))]}" if causes else found.source
+            print(f"  {rank}. {titles[found.item]:40} {reason}")
 
     show_list("Ana arrives. Nothing is known about her, so she gets what is trending:")
     for piece, style in CLICKS:

@@ -4,7 +4,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from driftrec.cli.options import Count, EventFiles, EventTypes, Json, MinRating, Reading, Repeats, Seed, with_options
+from driftrec.cli.options import (
+    Count,
+    EventFiles,
+    EventTypes,
+    EventWeights,
+    Items,
+    Json,
+    MinRating,
+    Reading,
+    Repeats,
+    Seed,
+    weights_of,
+    with_options,
+)
 from driftrec.cli.terminal import note, print_json, print_table, working
 
 if TYPE_CHECKING:
@@ -23,6 +36,8 @@ def evaluate(
     repeats: Repeats = False,
     min_rating: MinRating = None,
     event_type: EventTypes = None,
+    event_weight: EventWeights = None,
+    items: Items = None,
     warm_up: Annotated[float, Option(metavar="SHARE", help="The share of events that only teach.")] = 0.2,
     seed: Seed = 0,
     json: Json = False,
@@ -44,6 +59,8 @@ def evaluate(
         repeats=repeats,
         min_rating=min_rating,
         event_types=event_type or None,
+        event_weights=weights_of(event_weight),
+        items=reading.catalogue(items),
     )
     if {"rating", "event"} & log.columns.keys():
         note(describe(report.counted))

@@ -35,6 +35,33 @@ def table_of(owner: str, lists: dict[str, list[Recommendation]], offset: int) ->
     return pl.DataFrame(rows, schema={owner: pl.String} | _FIELDS, orient="row")
 
 
+def explained(table: pl.DataFrame, recommender: Recommender, history: list[str] | None) -> pl.DataFrame:
+    """The table with two more columns, each a list of `name`, or `item` and `title`, with a `value`."""
+    found = [recommender.explain(row.get("user"), row["item"], history=history) for row in table.to_dicts()]
+    sources = [[{"name": name, "value": value} for name, value in each.sources.items()] for each in found]
+    causes = [
+        [
+            {"item": str(item), "title": _title(recommender, str(item)), "value": v}
+            for item, v in each.because_of.items()
+        ]
+        for each in found
+    ]
+    return table.with_columns(
+        sources=pl.Series(sources, dtype=pl.List(pl.Struct({"name": pl.String, "value": pl.Float64}))),
+        because_of=pl.Series(
+            causes, dtype=pl.List(pl.Struct({"item": pl.String, "title": pl.String, "value": pl.Float64}))
+        ),
+    )
+
+
+def _why(row: dict[str, Any]) -> str:
+    """An explanation in a line: the three weightiest items and sources."""
+    causes = "; ".join(cause["title"] or cause["item"] for cause in row["because_of"][:3])
+    sources = [source for source in row["sources"] if source["name"] != "baseline"][:3]
+    parts = ", ".join(f"{source['name']} {source['value']:+.2g}" for source in sources)
+    return f"{causes} ({parts})" if causes else parts
+
+
 def write(
     recommender: Recommender, table: pl.DataFrame, owners: list[str], output: Path | None, form: str | None
 ) -> None:
@@ -71,7 +98,10 @@ def _write_file(table: pl.DataFrame, owners: list[str], path: Path, form: str) -
 
 
 def _inert(table: pl.DataFrame) -> pl.DataFrame:
-    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
+    """Flat cells, with an apostrophe before any text that a spreadsheet would run as a formula."""
+    if "sources" in table.columns:
+        why = pl.Series([_why(row) for row in table.to_dicts()], dtype=pl.String)
+        table = table.drop("sources", "because_of").with_columns(because_of=why)
     text = pl.col(pl.String)
     formula = text.str.contains(r"^(\s*[=+@-]|[\t\r])") & ~text.str.contains(r"^[+-]?[0-9]+$")
     return table.with_columns(pl.when(formula).then(text.str.replace("^", "'")).otherwise(text))
@@ -111,8 +141,14 @@ def _show(found: dict[str, Any], recommender: Recommender, first: bool) -> None:
     if not found["items"]:
         return print("No item is eligible.")
     titled = any(row.get("title") for row in found["items"])
-    rows = [
-        [row["rank"], row["item"], *[row.get("title") or ""] * titled, f"{row['score']:.4g}", row["source"]]
-        for row in found["items"]
-    ]
-    return print_table([["rank", "item", *["title"] * titled, "score", "source"], *rows], f"><{'<' * titled}><")
+    columns = {
+        ">rank": lambda row: row["rank"],
+        "<item": lambda row: row["item"],
+        "<title": (lambda row: row["title"] or "") if titled else None,
+        ">score": lambda row: f"{row['score']:.4g}",
+        "<source": lambda row: row["source"],
+        "<because of": _why if "sources" in found["items"][0] else None,
+    }
+    shown: dict[str, Any] = {name: cell for name, cell in columns.items() if cell}
+    rows = [[cell(row) for cell in shown.values()] for row in found["items"]]
+    return print_table([[name[1:] for name in shown], *rows], "".join(name[0] for name in shown))

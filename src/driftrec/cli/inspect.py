@@ -57,5 +57,6 @@ def _show_model(facts: Any) -> None:
         rows.append(["newest event", moment(facts["last_time"])])
     for rule, value in facts["rules"].items():
         if value is not None:
-            rows.append([rule, ", ".join(value) if isinstance(value, list) else str(value).lower()])
+            parts = [f"{name}={weight:g}" for name, weight in value.items()] if isinstance(value, dict) else value
+            rows.append([rule, ", ".join(parts) if isinstance(parts, list) else str(value).lower()])
     print_table([*rows, ["size", f"{facts['bytes'] / 1e6:,.1f} MB"]], "<<", header=False)

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from driftrec.cli.terminal import working
+from driftrec.errors import SettingError
 
 if TYPE_CHECKING:
+    from driftrec.events.catalogue import Catalogue
     from driftrec.events.log import Events
 
 EventFiles = Annotated[
@@ -25,6 +27,22 @@ MinRating = Annotated[float | None, Option(metavar="R", help="Only ratings of R 
 EventTypes = Annotated[
     list[str] | None, Option("--event-type", metavar="TYPE", help="Only this type is a positive. May be repeated.")
 ]
+EventWeights = Annotated[
+    list[str] | None,
+    Option(
+        "--event-weight", metavar="TYPE=W", help="How much a type says of its user, a view being 1. May be repeated."
+    ),
+]
+Items = Annotated[
+    str | None, Option("--items", metavar="FILE", help="A catalogue: item, title, category, vector, hidden.")
+]
+
+
+def weights_of(pairs: list[str] | None) -> dict[str, float] | None:
+    try:
+        return {name: float(weight) for name, weight in (pair.rsplit("=", 1) for pair in pairs or [])} or None
+    except ValueError:
+        raise SettingError("Write each --event-weight as TYPE=NUMBER, as in purchase=5.") from None
 
 
 def _column(role: str) -> Any:
@@ -48,6 +66,11 @@ class Reading:
     skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Count unreadable rows and go on.")] = False
     encoding: Annotated[str | None, Option(metavar="NAME", help="If not UTF-8, UTF-16 or Windows-1252.")] = None
     separator: Annotated[str | None, Option(metavar="CHAR", help="If not a comma, tab, ; | or ::")] = None
+
+    def catalogue(self, path: str | None) -> "Catalogue | None":
+        from driftrec.events.catalogue import read_items
+
+        return None if path is None else read_items(path, skip_bad_rows=self.skip_bad_rows, encoding=self.encoding)
 
     def events(self, paths: list[str]) -> "Events":
         from driftrec.events.log import read_events
@@ -73,12 +96,14 @@ class Narrowing:
     offset: Annotated[int, Option(min=0, metavar="N", help="Skip this many items, for a later page.")] = 0
     category: Annotated[list[str] | None, Option(metavar="NAME", help="Only this category. May be repeated.")] = None
     all_categories: Annotated[bool, Option("--all-categories", help="Require every --category, not any.")] = False
+    max_category_share: Annotated[float | None, Option(metavar="SHARE", help="Cap each category, as in 0.3.")] = None
     include: Annotated[list[str] | None, Option(metavar="ITEM", help="Only this item. May be repeated.")] = None
     exclude: Annotated[list[str] | None, Option(metavar="ITEM", help="Not this item. May be repeated.")] = None
 
     def keywords(self) -> dict[str, Any]:
         lists = {"categories": self.category, "include": self.include, "exclude": self.exclude}
-        return {"offset": self.offset, "all_categories": self.all_categories} | {k: v or None for k, v in lists.items()}
+        others = {"offset": self.offset, "all_categories": self.all_categories}
+        return others | {"max_category_share": self.max_category_share} | {k: v or None for k, v in lists.items()}
 
 
 def with_options(name: str, group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:

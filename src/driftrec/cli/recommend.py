@@ -24,6 +24,7 @@ def recommend(
     *,
     history: Annotated[bool, Option("--history", help="The ids are one visitor's items, oldest first.")] = False,
     everyone: Annotated[bool, Option("--all", help="Every user. Without -o, prints CSV.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Say which items and sources put each item there.")] = False,
     n: Count = 10,
     json: Json = False,
     output: Output = None,
@@ -35,19 +36,23 @@ def recommend(
 
     if bool(ids) == everyone or (history and everyone):
         raise InputError("Say whom the lists are for, in one way: USER..., --history ITEM... or --all.")
+    if explain and everyone:
+        raise InputError("--explain is for a few lists at a time. Name the users, or give a --history.")
     form = export.form_of(output, json, "csv" if everyone else None)
     recommender, filters = load(file), narrowing.keywords()
     ids = list(dict.fromkeys(ids or [])) if not history else ids or []
     if history:
         _note_unknown(recommender, ids)
         table = export.table_of("user", {"": recommender.recommend(history=ids, n=n, **filters)}, narrowing.offset)
-        return export.write(recommender, table.drop("user"), [], output, form)
+        table = export.explained(table.drop("user"), recommender, ids) if explain else table.drop("user")
+        return export.write(recommender, table, [], output, form)
     for user in ids:
         if not recommender.history(user):
             note(f"The model has no events of the user {quoted(user)}, so that list is the fallback.")
     users = ids or recommender.users()
     with working("Listing", len(users)) as progress:
         table = recommender.recommend_many(users, n, progress=progress, **filters)
+    table = export.explained(table, recommender, None) if explain else table
     return export.write(recommender, table, users, output, form)
 
 

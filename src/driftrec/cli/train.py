@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from driftrec.cli.options import EventFiles, EventTypes, Json, MinRating, Reading, Repeats, with_options
+from driftrec.cli.options import (
+    EventFiles,
+    EventTypes,
+    EventWeights,
+    Items,
+    Json,
+    MinRating,
+    Reading,
+    Repeats,
+    weights_of,
+    with_options,
+)
 from driftrec.cli.terminal import note, plain, print_json, working
 from driftrec.errors import InputError, SettingError
 
@@ -20,23 +31,24 @@ def train(
     *,
     output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The model file to write.")],
     model: Annotated[str | None, Option("-m", "--model", metavar="SPEC", help="See `driftrec models`.")] = None,
-    items: Annotated[str | None, Option(metavar="FILE", help="A catalogue: item, title, category, hidden.")] = None,
+    items: Items = None,
     resume: Annotated[Path | None, Option(metavar="FILE", help="Go on from this model, skipping what it has.")] = None,
     all_new: Annotated[bool, Option("--all-new", help="With --resume: no event was learned before.")] = False,
     repeats: Repeats = False,
     min_rating: MinRating = None,
     event_type: EventTypes = None,
+    event_weight: EventWeights = None,
     exclude_event: Annotated[
         list[str] | None, Option(metavar="TYPE", help="Only this type takes an item out of lists. May be repeated.")
     ] = None,
     exclude_days: Annotated[float | None, Option(metavar="DAYS", help="An item may come back after this.")] = None,
+    max_users: Annotated[int | None, Option(metavar="N", help="Keep only the N most recently active.")] = None,
     seed: Annotated[int | None, Option(help="Fixes every random choice.  [default: 0]")] = None,
     json: Json = False,
     reading: Reading,
 ) -> None:
     """Learn a log and save the model."""
     from driftrec.engine.recommender import Recommender
-    from driftrec.events.catalogue import read_items
     from driftrec.events.rules import describe
 
     _check_output(output)
@@ -46,23 +58,25 @@ def train(
         "repeats": repeats or None,
         "min_rating": min_rating,
         "event_types": event_type or None,
+        "event_weights": weights_of(event_weight),
+        "max_users": max_users,
         "exclude_events": exclude_event or None,
         "exclude_for": None if exclude_days is None else exclude_days * 86_400,
     }
     given = {key: value for key, value in options.items() if value is not None}
     recommender = _resumed(resume, given) if resume else Recommender(**given)
-    catalogue = read_items(items, skip_bad_rows=reading.skip_bad_rows, encoding=reading.encoding) if items else None
+    catalogue = reading.catalogue(items)
     log = reading.events(events)
     tally = recommender.rules.tally(log.table) if resume else recommender.rules.require_positives(log.table)
     if {"rating", "event"} & log.columns.keys():
         note(describe(tally))
     with working("Learning", len(log)) as progress:
-        learned = recommender.learn_many(log, skip_learned=bool(resume) and not all_new, progress=progress)
         if catalogue:
             recommender.set_items(catalogue)
             listed = log.table["item"].cast(str).unique().is_in(catalogue.ids().implode())
             if not listed.all():
                 note(f"The catalogue lacks {(~listed).sum():,} of the log's {len(listed):,} items.")
+        learned = recommender.learn_many(log, skip_learned=bool(resume) and not all_new, progress=progress)
         recommender.save(output)
     info = recommender.info()
     if json:

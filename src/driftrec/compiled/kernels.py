@@ -16,7 +16,7 @@ from numba import types
 from numba.core.registry import CPUDispatcher
 
 from driftrec.compiled.cache import KernelCache
-from driftrec.compiled.indexing import Pipeline
+from driftrec.compiled.pipeline import Pipeline
 from driftrec.compiled.typed import BYTES, STR, Function, allow_method
 
 _OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -32,6 +32,9 @@ def _widened(kind: Any) -> Any:
 
 class _Inner(CPUDispatcher):  # type: ignore[misc]
     """A kernel as other kernels call it: compiled once for all widths and values of an integer."""
+
+    def add_overload(self, compiled: Any) -> None:
+        self.overloads[tuple(compiled.signature.args)] = compiled  # There is no entry point to register.
 
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
         return super().get_call_template(tuple(map(_widened, arguments)), keywords)
@@ -66,7 +69,7 @@ class Kernel:
     def _numba_type_(self) -> Any:
         self._inner = _Inner(
             self.function,
-            targetoptions=_OPTIONS | {"no_cpython_wrapper": True, "forceinline": True},
+            targetoptions=_OPTIONS | {"no_cpython_wrapper": True},
             pipeline_class=Pipeline,
         )
         return types.Dispatcher(self._inner)

@@ -4,6 +4,7 @@
 results do not depend on how a loop was optimised. An array read as lanes is padded to a multiple of `LANES`.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
+from driftrec.compiled.kernels import kernel
 from driftrec.compiled.typed import WORD, intrinsic
 
 LANES = 16
@@ -20,6 +22,8 @@ Lanes: TypeAlias = Any
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
+_INTEGERS = ir.VectorType(_INDEX, LANES)
+_ROUNDER = 1.5 * 2**23  # A float32 this large has no fraction.
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -153,6 +157,50 @@ def magnitude(typing: Any, a: Any) -> Any:
 
 
 @intrinsic
+def root(typing: Any, a: Any) -> Any:
+    return _lanewise(_LANES, lambda builder, x: _call(builder, "sqrt", x), a)
+
+
+@intrinsic
+def where_positive(typing: Any, test: Any, a: Any) -> Any:
+    """`a` where `test` is above zero, and zero elsewhere."""
+
+    def emit(builder: Any, tested: Any, kept: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", tested, _FLOATS(None)), kept, _FLOATS(None))
+
+    return _lanewise(_LANES, emit, test, a)
+
+
+@intrinsic
+def rough_log2(typing: Any, a: Any) -> Any:
+    """Exact at powers of two and straight between them, so within 0.09. It is -127 at zero."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        bits = builder.sitofp(builder.bitcast(x, _INTEGERS), _FLOATS)
+        return _call(builder, "fmuladd", bits, _FLOATS(2.0**-23), _FLOATS(-127.0))
+
+    return _lanewise(_LANES, emit, a)
+
+
+@intrinsic
+def _power_of_two(typing: Any, whole: Any) -> Any:
+    def emit(builder: Any, x: Any) -> Any:
+        exponent = builder.add(builder.fptosi(x, _INTEGERS), _INTEGERS(127))
+        return builder.bitcast(builder.shl(exponent, _INTEGERS(23)), _FLOATS)
+
+    return _lanewise(_LANES, emit, whole)
+
+
+@kernel
+def exp2(a: Lanes) -> Lanes:
+    """2 to the power `a`, which is held within ±60, to five digits."""
+    a = least(greatest(a, -60), 60)
+    whole = (a + _ROUNDER) - _ROUNDER
+    x = (a - whole) * math.log(2)
+    return _power_of_two(whole) * (1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120))))))
+
+
+@intrinsic
 def at_least(typing: Any, a: Any, b: Any) -> Any:
     """An integer with bit k set where `a[k] >= b[k]`."""
     return _lanewise(types.int64, lambda builder, x, y: _bits(builder, builder.fcmp_ordered(">=", x, y)), a, b)
@@ -175,6 +223,32 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], cgutils.true_bit)
 
 
+@intrinsic
+def highest_bit(typing: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.sub(WORD(63), builder.ctlz(values[0], cgutils.true_bit))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def bit_count(typing: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def highest(typing: Any, lanes: Any) -> Any:
+    """The largest of the lanes."""
+
+    def emit(builder: Any, best: Any) -> Any:
+        for run in (8, 4, 2, 1):
+            other = _shuffle(builder, best, best, [k ^ run for k in range(LANES)])
+            best = builder.select(builder.fcmp_ordered(">", best, other), best, other)
+        return builder.extract_element(best, _INDEX(0))
+
+    return _lanewise(types.float32, emit, lanes)
+
+
 def _totals(builder: Any, sums: list[Any]) -> Any:
     """Lane k is the total of `sums[k]`. Each round folds the halves of every run of lanes together."""
     run = LANES // 2
@@ -195,15 +269,19 @@ def total(typing: Any, lanes: Any) -> Any:
 
 @intrinsic
 def dots(typing: Any, matrix: Any, rows: Any, at: Any, vector: Any) -> Any:
-    """Lane k is the dot product of `vector` with row `rows[at + k]`, or row `at + k` if `rows` is None."""
+    """Lane k is the dot product of `vector` with row `rows[at + k]`, or row `at + k` if `rows` is None.
+
+    A vector shorter than the rows meets their first columns.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         width = context.make_array(vector)(context, builder, values[3]).nitems
+        stride = builder.extract_value(context.make_array(matrix)(context, builder, values[0]).shape, 1)
         picked = [builder.add(values[2], WORD(k)) for k in range(LANES)]
         if rows != types.none:
             listed = context.make_array(rows)(context, builder, values[1]).data
             picked = [builder.sext(builder.load(builder.gep(listed, [k])), WORD) for k in picked]
-        starts = [builder.mul(row, width) for row in picked]
+        starts = [builder.mul(row, stride) for row in picked]
         sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in starts]
         with cgutils.for_range_slice(builder, WORD(0), width, WORD(LANES)) as (f, _):
             weights = _floats(context, builder, vector, values[3], f)

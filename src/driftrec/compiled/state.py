@@ -89,6 +89,7 @@ class _LaidOut(type):
     def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
         state = super().__call__(*arguments, **keywords)
         state._lay_out()
+        state.start()
         return state
 
 
@@ -104,6 +105,9 @@ class State(metaclass=_LaidOut):
     columns: dict[str, Column]
     counters: list[str]
     _numbers: Mapping[str, Any] = MappingProxyType({})
+
+    def start(self) -> None:
+        """Give arrays their first values, where zero will not do. In `__init__` they do not exist yet."""
 
     def restored(self) -> None:
         """After loading: `require` what kernels assume, and rebuild what is not saved."""

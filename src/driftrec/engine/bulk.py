@@ -58,7 +58,7 @@ def recommend_many(
         for reader in readers if filters else ():
             excluded = lister.narrow(reader, filters)  # type: ignore[arg-type]
     lists, ids = Lists(len(users), n, offset, time, excluded), TextColumn(users)
-    lists.restricted = readers[0].ranking.filters.restricted
+    lists.restricted, lists.share = readers[0].ranking.filters.restricted, readers[0].variety.share
 
     def work(start: int, stop: int) -> None:
         bounds = itertools.pairwise(start + (stop - start) * k // threads for k in range(threads + 1))
@@ -79,7 +79,7 @@ def recommend_many(
             "rank": places + (offset + 1),
             "item": _item_column(lister, pl.Series(lists.items[rows, places])),
             "score": lists.scores[rows, places],
-            "source": pl.Series([FALLBACK, engine.spec.name]).gather((places < lists.own[rows]).astype(np.uint32)),
+            "source": pl.Series([FALLBACK, engine.spec.name]).gather(lists.own[rows, places]),
         }
     )
 

@@ -35,7 +35,7 @@ class Observer(State):
 
 class Core(State):
     def __init__(self, spec: Spec, rules: Rules, seed: int) -> None:
-        self.store = Store(rules.exclude_for)
+        self.store = Store(rules.exclude_for, rules.allows_repeats, rules.max_users)
         self.fallback = Popularity(self.store.items.rows, HALF_LIFE)
         self.model = spec.build(self.store, seed)
         self.min_rating = -math.inf if rules.min_rating is None else rules.min_rating
@@ -113,13 +113,18 @@ class Core(State):
         marks = store.kinds.marks[event.kind]
         if marks == 0 or (event.item != ABSENT and store.items.status[event.item] == DELETED):
             return DONE
-        if event.user == ABSENT:
+        new = event.user == ABSENT
+        if new:
+            evicted = store.user_to_evict()
+            if evicted != ABSENT:
+                self.erase_user(evicted)
             event.user = store.users.add(user_id)
+        store.mark_active(event.user, new)
         if event.item == ABSENT:
             event.item = store.items.ids.add(item_id)
         if self._is_positive():
             if self.fitted():
-                self.query.recall(event.user, self.model.window, event.time, event.session)
+                self.query.recall(event.user, self.model.window, store.clock.now, 0)
                 self.model.learn(event, self.query)
             self.fallback.add(event.item)
             store.record(event)
@@ -132,7 +137,8 @@ class Core(State):
         self.model.erase_user(user)
         self.store.erase_user(user)
 
-    def merge_users(self, source: int, target: int) -> None:
+    def merge_users(self, source: int, target: int, new: bool) -> None:
+        self.store.mark_active(target, new)
         self.query.recall(source, len(self.query.items), self.store.clock.now, 0)
         if self.query.length:
             self.model.merge_user(self.query, target)

@@ -77,6 +77,7 @@ class Engine:
             marks = HAD * (meaning is Meaning.POSITIVE) | DISLIKED * (meaning is Meaning.DISLIKE)
             kinds.marks[kind] = marks | EXCLUDED * self.rules.excludes(event_type)
             kinds.positive[kind] = meaning is Meaning.POSITIVE
+            kinds.weights[kind] = self.rules.weight(event_type)
             self._kinds[event_type] = kind
         return self._kinds[event_type]
 

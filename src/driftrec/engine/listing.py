@@ -1,10 +1,11 @@
 """Answers requests for lists."""
 
 import math
+import numbers
 import operator
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
-from itertools import chain, repeat
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from driftrec.compiled import Array, bind
 from driftrec.engine.engine import Engine
 from driftrec.engine.item_ids import Id, ItemIds
-from driftrec.engine.reader import Reader
+from driftrec.engine.reader import FOR_QUERY, Reader
 from driftrec.errors import InputError, quoted
 from driftrec.events.ids import id_text
 from driftrec.store.vocabulary import ABSENT
@@ -37,6 +38,7 @@ class Narrowing(NamedTuple):
     exclude: list[str]
     categories: tuple[str, ...] | None
     all_categories: bool
+    category_share: float
 
 
 def id_texts(values: Any, role: str) -> list[str]:
@@ -45,14 +47,17 @@ def id_texts(values: Any, role: str) -> list[str]:
     return [id_text(value, role) for value in (values if several else [values])]
 
 
-def narrowing(include: Any, exclude: Any, categories: Any, all_categories: bool) -> Narrowing | None:
-    if include is None and exclude is None and categories is None:
+def narrowing(include: Any, exclude: Any, categories: Any, all_categories: bool, share: Any) -> Narrowing | None:
+    if include is None and exclude is None and categories is None and share is None:
         return None
+    if share is not None and not (isinstance(share, numbers.Real) and 0 < float(share) <= 1):
+        raise InputError(f"max_category_share must be above 0 and at most 1, not {quoted(share)}.")
     return Narrowing(
         None if include is None else id_texts(include, "item to include"),
         [] if exclude is None else id_texts(exclude, "item to exclude"),
         None if categories is None else tuple(sorted(set(id_texts(categories, "category")))),
         all_categories,
+        1.0 if share is None else float(share),
     )
 
 
@@ -73,7 +78,7 @@ class Lister:
     def __init__(self, engine: Engine, item_ids: ItemIds) -> None:
         self.engine, self.item_ids = engine, item_ids
         self.reader = Reader(engine.core, engine.rules.repeats)
-        self._own = repeat(engine.spec.name)
+        self._source = (FALLBACK, engine.spec.name).__getitem__
         self.members = lru_cache(maxsize=256)(self._members)
 
     @cached_property
@@ -86,11 +91,16 @@ class Lister:
 
     @cached_property
     def _rank(self) -> Callable[..., int]:
-        return bind(self.reader.rank, int, int)
+        return bind(self.reader.make_list, int, int)
 
     @cached_property
     def _find(self) -> Callable[..., int]:
         return bind(self.engine.store.items.find, str)
+
+    def ask(self, user: str, history: list[str], time: float, session: str) -> None:
+        self._ask(user, time, session)
+        for item in reversed(history):
+            self._add_earlier(item)
 
     def recommend(
         self,
@@ -103,19 +113,17 @@ class Lister:
         session: str,
     ) -> list[Recommendation]:
         with self.engine.queue, self.engine.busy:
-            self._ask(user, time, session)
-            for item in reversed(history):
-                self._add_earlier(item)
+            self.ask(user, history, time, session)
             if filters:
                 self.reader.exclude(self.narrow(self.reader, filters))
-            return self._page(offset, self._rank(offset + n, ABSENT) if n else 0)
+            return self._page(offset, self._rank(offset + n, FOR_QUERY) if n else 0)
 
     def similar(self, item: str, n: int, offset: int, filters: Narrowing | None) -> list[Recommendation]:
         with self.engine.queue, self.engine.busy:
             self._ask("", math.nan, "")
             if filters:
                 self.reader.exclude(self.narrow(self.reader, filters))
-            return self._page(offset, self.reader.rank_similar(item, offset + n) if n else 0)
+            return self._page(offset, self._rank(offset + n, self._find(item)) if n else 0)
 
     def narrow(self, reader: Reader, filters: Narrowing) -> Array:
         """Restrict the reader's current request as the filters say, and return the items to exclude."""
@@ -125,6 +133,7 @@ class Lister:
             allowed = members if allowed is None else np.intersect1d(allowed, members)
         if allowed is not None:
             reader.ranking.filters.restrict(allowed)
+        reader.variety.share = filters.category_share
         return self._slots(filters.exclude)
 
     def _slots(self, items: list[str]) -> Array:
@@ -138,7 +147,6 @@ class Lister:
     def _page(self, start: int, stop: int) -> list[Recommendation]:
         ranking = self.reader.ranking
         items = map(self.item_ids.__getitem__, ranking.items[start:stop].tolist())
-        own = self.reader.own - start
-        sources = self._own if own >= stop - start else chain(repeat(self.engine.spec.name, own), repeat(FALLBACK))
+        sources = map(self._source, ranking.own.data[start:stop])
         rows = zip(items, ranking.scores[start:stop].tolist(), sources)  # noqa: B905 - a keyword slows the call
         return list(map(tuple.__new__, repeat(Recommendation), rows))

@@ -20,7 +20,7 @@ from driftrec.models.spec import parse_spec
 from driftrec.version import __version__
 
 FORMAT = 1
-_DTYPES = {"U8", "U16", "U32", "I32", "I64", "F32", "F64"}
+_DTYPES = {"I8", "U8", "U16", "U32", "I32", "I64", "F32", "F64"}
 
 
 class Versioned(msgspec.Struct):

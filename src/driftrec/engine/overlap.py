@@ -16,6 +16,7 @@ def unlearned(engine: Engine, table: pl.DataFrame) -> pl.DataFrame:
 
     Each stored event accounts for one row, so a true repeat within a second is kept. Nothing rests on which
     time is the newest, so an event that arrives late, or after one dated years ahead, is kept too.
+    But under a cap on users, histories vouch for nothing as old as the last evicted one, and that is left out.
     """
     store, histories = engine.store, engine.store.histories
     offered = pl.DataFrame(
@@ -38,4 +39,5 @@ def unlearned(engine: Engine, table: pl.DataFrame) -> pl.DataFrame:
     ).cast(pl.Int64)
     counts = stored.filter(pl.col("second") >= offered["second"].min()).group_by(KEY).len()
     matched = offered.join(counts, on=KEY, how="left", maintain_order="left")
-    return table.filter(matched.select(pl.int_range(pl.len()).over(KEY) >= pl.col("len").fill_null(0)).to_series())
+    unmatched = pl.int_range(pl.len()).over(KEY) >= pl.col("len").fill_null(0)
+    return table.filter(matched.select(unmatched & (pl.col("second") > store.evicted_until)).to_series())

@@ -8,21 +8,23 @@ from driftrec.compiled import Array, State, Text, kernel
 from driftrec.engine.batch import TextColumn, session_code
 from driftrec.engine.core import Core
 from driftrec.ranking import Query, Ranking
+from driftrec.ranking.variety import Variety
 from driftrec.store.vocabulary import ABSENT
 
 NO_SCORE = 0.0  # of an item that has had no event
+FOR_QUERY = -2
 
 
 class Reader(State):
     """The scratch space of one thread. Nothing here writes to the core."""
 
-    def __init__(self, core: Core, repeats: bool) -> None:
+    def __init__(self, core: Core, repeats: bool, scratch: State | None = None) -> None:
         self.core = core
         self.repeats = repeats
         self.query = Query(core.store)
         self.ranking = Ranking(core.store)
-        self.scratch = core.model.new_scratch()
-        self.own = 0  # how many of the list's first items are the model's own, for this query
+        self.scratch = core.model.new_scratch() if scratch is None else scratch
+        self.variety = Variety(core.store)
 
     @kernel
     def ask(self, user: int, time: float, session: int) -> None:
@@ -31,6 +33,7 @@ class Reader(State):
             time = self.core.store.clock.now
         self.query.recall(user, self.core.model.window, time, session)
         self.ranking.filters.begin(user, time)
+        self.variety.share = 1.0
 
     @kernel
     def ask_by_id(self, user_id: Text, time: float, session: Text) -> None:
@@ -43,7 +46,7 @@ class Reader(State):
         item = items.find(item_id)
         if item != ABSENT:
             if not self.repeats:
-                self.ranking.filters.exclude(item)
+                self.ranking.filters.exclude_own(item)
             if items.counts[item]:
                 self.query.add_earlier(item)
 
@@ -53,34 +56,53 @@ class Reader(State):
             self.ranking.filters.exclude(item)
 
     @kernel
+    def make_list(self, n: int, like: int) -> int:
+        """Make the list for the query or, unless it is `FOR_QUERY`, of items like `like`. Returns its length."""
+        capped = self.variety.share < 1
+        depth = 4 * n + 24 if capped else n
+        while True:
+            count = self.rank(depth, ABSENT) if like == FOR_QUERY else self._rank_similar(like, depth)
+            if not capped or self.variety.rearrange(self.ranking, n):
+                return min(count, n)
+            depth *= 8
+
+    @kernel
     def rank(self, n: int, target: int) -> int:
-        """Make the list, and return its length."""
         model, ranking = self.core.model, self.ranking
         ranking.begin(n, target)
         if self.core.fitted() and (self.query.length or not model.personal):
             model.score(self.query, self.scratch, ranking)
-        self.own = ranking.count if self.query.length else 0
-        return self._complete()
+        return self._complete(ranking.count if self.query.length else 0)
 
     @kernel
-    def rank_similar(self, item_id: Text, n: int) -> int:
-        item, ranking = self.core.store.items.find(item_id), self.ranking
+    def _rank_similar(self, item: int, n: int) -> int:
+        ranking = self.ranking
         ranking.begin(n, ABSENT)
         if item != ABSENT:
             ranking.filters.exclude(item)
             if self.core.fitted():
                 self.core.model.similar(item, self.scratch, ranking)
-        self.own = ranking.count
-        return self._complete()
+        return self._complete(ranking.count)
 
     @kernel
-    def _complete(self) -> int:
+    def appraise(self, item: int, muted: int) -> float:
+        """The model's score for one item, with no evidence from the history's item `muted`; or NaN."""
+        self.query.muted = muted
+        self.ranking.begin(1, ABSENT)
+        if self.core.fitted() and self.query.length:
+            return self.core.model.appraise(self.query, self.scratch, self.ranking, item)
+        return math.nan
+
+    @kernel
+    def _complete(self, own: int) -> int:
         ranking = self.ranking
         if ranking.close_section():
             self.core.fallback.offer(ranking)
             if ranking.close_section():
                 self._offer_unlearned()
                 ranking.close_section()
+        for at in range(0 if ranking.aimed else ranking.count):
+            ranking.own[at] = at < own
         return ranking.count
 
     @kernel
@@ -95,13 +117,15 @@ class Reader(State):
         for k in range(start, stop):
             user = self.core.store.users.find(users.bytes[users.ends[k] : users.ends[k + 1]])
             self.ask(user, lists.time, 0)
-            ranking.filters.restricted = lists.restricted
+            ranking.filters.restricted, self.variety.share = lists.restricted, lists.share
             self.exclude(lists.excluded)
-            count = lists.lengths[k] = max(self.rank(lists.offset + lists.items.shape[1], ABSENT) - lists.offset, 0)
-            lists.own[k] = self.own - lists.offset
+            count = lists.lengths[k] = max(
+                self.make_list(lists.offset + lists.items.shape[1], FOR_QUERY) - lists.offset, 0
+            )
             for at in range(count):
                 lists.items[k, at] = ranking.items[lists.offset + at]
                 lists.scores[k, at] = ranking.scores[lists.offset + at]
+                lists.own[k, at] = ranking.own[lists.offset + at]
 
 
 class Lists(State):
@@ -110,7 +134,8 @@ class Lists(State):
     def __init__(self, users: int, n: int, offset: int, time: float, excluded: Array) -> None:
         self.offset, self.time, self.excluded = offset, time, excluded
         self.restricted = False
+        self.share = 1.0
         self.items = np.zeros((users, n), np.int32)
         self.scores = np.zeros((users, n), np.float64)
         self.lengths = np.zeros(users, np.int32)
-        self.own = np.zeros(users, np.int32)
+        self.own = np.zeros((users, n), np.uint8)

@@ -16,11 +16,12 @@ import polars as pl
 from driftrec.engine import model_file, stock
 from driftrec.engine.bulk import recommend_many, user_column
 from driftrec.engine.engine import Engine, Progress
+from driftrec.engine.explanation import Explanation, explain
 from driftrec.engine.item_ids import Id, IdKind, ItemIds
 from driftrec.engine.listing import Lister, Recommendation, count_of, id_texts, narrowing
 from driftrec.engine.overlap import unlearned
 from driftrec.errors import InputError, SettingError, quoted
-from driftrec.events.catalogue import Catalogue, read_items
+from driftrec.events.catalogue import as_catalogue
 from driftrec.events.ids import id_text
 from driftrec.events.log import as_events
 from driftrec.events.numbers import rating_number
@@ -53,6 +54,14 @@ def _check_context(context: object) -> None:
         raise InputError(f'The context must be a dict such as {{"device": "phone"}}, not {quoted(context)}.')
 
 
+def _asker(user: Id | None, history: Ids | None) -> tuple[str, list[str]]:
+    if history is None:
+        return "" if user is None else id_text(user, "user"), []
+    if user is not None:
+        raise InputError("Give a user or a history, not both. To add to a user's history, use learn_one.")
+    return "", id_texts(history, "item of a history")
+
+
 class Recommender:
     """A model that learns from each event as it comes. Any number of threads may share one.
 
@@ -64,6 +73,8 @@ class Recommender:
         event_types: The types that are positives. By default, all but the well-known negative ones.
         exclude_events: The types that keep an item out of its user's lists. By default, the positives.
         exclude_for: How long they do so, in seconds or as a timedelta. By default, for good.
+        event_weights: How much each type says of its user. By default 3 for a purchase, 2 for a cart, else 1.
+        max_users: Past this many users, the least recently active one is deleted.
         item_ids: `"text"` or `"integer"`: how items come back. By default, as the first one came.
     """
 
@@ -77,6 +88,8 @@ class Recommender:
         event_types: Iterable[str] | None = None,
         exclude_events: Iterable[str] | None = None,
         exclude_for: float | datetime.timedelta | None = None,
+        event_weights: Mapping[str, float] | None = None,
+        max_users: int | None = None,
         item_ids: IdKind | None = None,
     ) -> None:
         rules = Rules.of(
@@ -85,6 +98,8 @@ class Recommender:
             event_types=event_types,
             exclude_events=exclude_events,
             exclude_for=exclude_for,
+            event_weights=event_weights,
+            max_users=max_users,
         )
         self._attach(Engine(parse_spec(model), rules, seed_of(seed)), item_ids)
 
@@ -155,18 +170,19 @@ class Recommender:
             return self._store.events - before
 
     def set_items(self, items: Source) -> None:
-        """Add items to the catalogue, or update them: `item`, `title`, `category`, `hidden` and any others.
+        """Add items to the catalogue, or update them: `item`, `title`, `category`, `hidden`, `vector` and any others.
 
         A column that is absent keeps its values. Listing a deleted item brings it back.
         """
-        catalogue = items if isinstance(items, Catalogue) else read_items(items)
-        rows = stock.encoded_rows(catalogue)
+        catalogue = as_catalogue(items)
+        rows = stock.Rows(catalogue)
 
         def work(start: int, stop: int) -> None:
             self._lister.members.cache_clear()
-            stock.upsert(self._engine, rows[start:stop])
+            rows.upsert(self._engine, start, stop)
 
         with self._engine.writing:
+            rows.check(self._engine)
             self._item_ids.kind = self._item_ids.kind_after([table["item"] for table in catalogue.tables])
             self._engine.in_turns(len(rows), work, None)
 
@@ -181,6 +197,7 @@ class Recommender:
         exclude: Ids | None = None,
         categories: Ids | None = None,
         all_categories: bool = False,
+        max_category_share: float | None = None,
         time: Time | None = None,
         session: Id | None = None,
         context: Mapping[str, Any] | None = None,
@@ -188,18 +205,16 @@ class Recommender:
         """The best `n` items after the first `offset`, for a user or for a `history` of items, oldest first.
 
         `include` allows only those items, and `categories` only items in any of them, or in all of them with
-        `all_categories`. The list is shorter than `n` only if no eligible item is left. Nothing is stored.
+        `all_categories`. `max_category_share` moves items down so that no category has more of the list than that,
+        while others are left. The list is shorter than `n` only if no eligible item is left. Nothing is stored.
         """
-        if user is not None and history is not None:
-            raise InputError("Give a user or a history, not both. To add to a user's history, use learn_one.")
         if context is not None:
             _check_context(context)
         return self._lister.recommend(
-            "" if user is None else id_text(user, "user"),
-            [] if history is None else id_texts(history, "item of a history"),
+            *_asker(user, history),
             count_of(n, "n"),
             count_of(offset, "offset"),
-            narrowing(include, exclude, categories, all_categories),
+            narrowing(include, exclude, categories, all_categories, max_category_share),
             math.nan if time is None else seconds(time),
             "" if session is None else id_text(session, "session"),
         )
@@ -214,6 +229,7 @@ class Recommender:
         exclude: Ids | None = None,
         categories: Ids | None = None,
         all_categories: bool = False,
+        max_category_share: float | None = None,
         time: Time | None = None,
         progress: Progress | None = None,
     ) -> pl.DataFrame:
@@ -223,7 +239,7 @@ class Recommender:
             user_column(users),
             count_of(n, "n"),
             count_of(offset, "offset"),
-            narrowing(include, exclude, categories, all_categories),
+            narrowing(include, exclude, categories, all_categories, max_category_share),
             math.nan if time is None else seconds(time),
             progress,
         )
@@ -238,10 +254,29 @@ class Recommender:
         exclude: Ids | None = None,
         categories: Ids | None = None,
         all_categories: bool = False,
+        max_category_share: float | None = None,
     ) -> list[Recommendation]:
         """The items most like this one, with the filters of `recommend`."""
-        filters = narrowing(include, exclude, categories, all_categories)
+        filters = narrowing(include, exclude, categories, all_categories, max_category_share)
         return self._lister.similar(id_text(item, "item"), count_of(n, "n"), count_of(offset, "offset"), filters)
+
+    def explain(
+        self,
+        user: Id | None = None,
+        item: Id | None = None,
+        *,
+        history: Ids | None = None,
+        time: Time | None = None,
+        session: Id | None = None,
+    ) -> Explanation:
+        """Which sources, and which of the user's items, make up an item's score in `recommend`."""
+        return explain(
+            self._lister,
+            *_asker(user, history),
+            id_text(item, "item"),
+            math.nan if time is None else seconds(time),
+            "" if session is None else id_text(session, "session"),
+        )
 
     def merge_users(self, source: Id, target: Id) -> bool:
         """Give `target` the history of `source`, who is then deleted. False if there is no such source."""
@@ -249,7 +284,8 @@ class Recommender:
         with self._engine.writing, self._engine.turn():
             user = self._store.users.find(source_id)
             if user != ABSENT and source_id != target_id:
-                self._engine.core.merge_users(user, self._engine.intern(self._store.users, target_id))
+                new = self._store.users.find(target_id) == ABSENT
+                self._engine.core.merge_users(user, self._engine.intern(self._store.users, target_id), new)
             return user != ABSENT
 
     def delete_user(self, user: Id) -> bool:
@@ -268,8 +304,7 @@ class Recommender:
         item_id, items = id_text(item, "item"), self._store.items
         with self._engine.writing, self._engine.turn():
             if (slot := items.find(item_id)) != ABSENT:
-                items.erase_row(slot)
-                items.status[slot] = DELETED
+                items.delete(slot)
             return slot != ABSENT
 
     def item(self, item: Id) -> dict[str, Any] | None:

@@ -4,25 +4,17 @@ from typing import Any
 
 import msgspec
 
-from driftrec.compiled import bind
+from driftrec.compiled import Array, bind
 from driftrec.engine.engine import Engine
 from driftrec.errors import InputError, ModelFileError, quoted
 from driftrec.events.catalogue import Catalogue
 from driftrec.store.items import HIDDEN, SHOWN, Items
+from driftrec.store.profiles import projected
 from driftrec.store.vocabulary import ABSENT
 
 LARGEST_ROW = 1 << 20  # bytes of JSON
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
-
-
-def encoded_rows(catalogue: Catalogue) -> list[tuple[str, bytes]]:
-    """Each item's id and its other columns. Whatever can be refused is refused here, before any change."""
-    rows = [(str(row.pop("item")), _encode(row)) for row in catalogue.rows()]
-    for item, details in rows:
-        if len(details) > LARGEST_ROW:
-            raise InputError(f"The catalogue's row for {quoted(item)} is over {LARGEST_ROW >> 20} MB.")
-    return rows
 
 
 def details_of(items: Items, item: int) -> dict[str, Any]:
@@ -34,19 +26,48 @@ def details_of(items: Items, item: int) -> dict[str, Any]:
         raise ModelFileError("The catalogue in the model file is damaged. Train the model again.") from None
 
 
-def upsert(engine: Engine, rows: list[tuple[str, bytes]]) -> None:
-    """Columns that a row lacks keep their values. The caller holds `writing` and `busy`."""
-    items = engine.store.items
-    intern_item, intern_category = bind(items.ids.intern, str), bind(items.category_names.intern, str)
-    describe, categorise = bind(items.describe, int, str, int, int), bind(items.categorise, int, int, int)
-    for item_id, encoded in rows:
-        while (item := intern_item(item_id)) == ABSENT:
-            items.make_room()
-        details = details_of(items, item) | msgspec.json.decode(encoded)
-        names = details.get("category") or []
-        while not describe(item, _encode(details).decode(), HIDDEN if details.get("hidden") else SHOWN, len(names)):
-            items.make_room()
-        for place, name in enumerate(names):
-            while (category := intern_category(name)) == ABSENT:
+class Rows:
+    """A catalogue, ready to be written. Whatever can be refused is refused before any change."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.rows = [(str(row.pop("item")), _encode(row)) for row in catalogue.rows()]
+        for item, details in self.rows:
+            if len(details) > LARGEST_ROW:
+                raise InputError(f"The catalogue's row for {quoted(item)} is over {LARGEST_ROW >> 20} MB.")
+        self.vector_length = catalogue.vector_length()
+        self.profiles: dict[int, Array] = {}
+        for numbers, vectors in catalogue.vectors():
+            self.profiles |= zip(numbers.tolist(), projected(vectors), strict=True)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def check(self, engine: Engine) -> None:
+        held = engine.store.items.profiles.vector_length
+        if held and self.vector_length not in (0, held):
+            raise InputError(
+                f"These vectors have {self.vector_length} numbers, and the model's have {held}. "
+                "Vectors from different sources cannot be compared: train a new model."
+            )
+
+    def upsert(self, engine: Engine, start: int, stop: int) -> None:
+        """Columns that a row lacks keep their values. The caller holds `writing` and `busy`."""
+        items, events = engine.store.items, engine.store.events
+        items.profiles.vector_length = self.vector_length or items.profiles.vector_length
+        intern_item, intern_category = bind(items.ids.intern, str), bind(items.category_names.intern, str)
+        describe, categorise = bind(items.describe, int, str, int, int), bind(items.categorise, int, int, int)
+        profile = bind(items.profile, int, int)
+        for number, (item_id, encoded) in enumerate(self.rows[start:stop], start):
+            while (item := intern_item(item_id)) == ABSENT:
                 items.make_room()
-            categorise(item, place, category)
+            details = details_of(items, item) | msgspec.json.decode(encoded)
+            names = details.get("category") or []
+            while not describe(item, _encode(details).decode(), HIDDEN if details.get("hidden") else SHOWN, len(names)):
+                items.make_room()
+            for place, name in enumerate(names):
+                while (category := intern_category(name)) == ABSENT:
+                    items.make_room()
+                categorise(item, place, category)
+            if number in self.profiles:
+                items.profiles.vectors[item] = self.profiles[number]
+            profile(item, events)

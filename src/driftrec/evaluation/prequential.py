@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from driftrec.compiled import Array, kernel
+from driftrec.engine import stock
 from driftrec.engine.batch import Batch
 from driftrec.engine.core import Observer
 from driftrec.engine.engine import Engine, Progress
@@ -16,6 +17,7 @@ from driftrec.engine.reader import Reader
 from driftrec.engine.recommender import seed_of
 from driftrec.errors import InputError, SettingError, quoted
 from driftrec.evaluation.report import UNSCORED, Report, Result
+from driftrec.events.catalogue import as_catalogue
 from driftrec.events.log import Events, as_events
 from driftrec.events.rules import Rules, positives
 from driftrec.events.sources import Source
@@ -67,14 +69,17 @@ def evaluate(
     repeats: bool = False,
     min_rating: float | None = None,
     event_types: Iterable[str] | None = None,
+    event_weights: Mapping[str, float] | None = None,
+    items: Source | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Run each model over the stream, scoring its list for each event before it learns that event.
 
-    The first `warm_up` share of the positives only teach. `popular` is added as a baseline. The other options
+    The first `warm_up` share of the positives only teach. `popular` is added as a baseline. Each model is given
+    the catalogue `items`, if there is one, before the first event. The other options
     are those of `Recommender`.
     """
-    rules = Rules.of(repeats=repeats, min_rating=min_rating, event_types=event_types)
+    rules = Rules.of(repeats=repeats, min_rating=min_rating, event_types=event_types, event_weights=event_weights)
     if count_of(n, "n") < 1:
         raise SettingError("n must be 1 or more.")
     if not (isinstance(warm_up, int | float) and 0 <= warm_up < 1):
@@ -83,9 +88,13 @@ def evaluate(
     log = as_events(events)
     tally = rules.require_positives(log.table)
     teaching = int(warm_up * positives(tally))
+    catalogue = None if items is None else stock.Rows(as_catalogue(items))
     results = []
     for spec in specs_for(models, start=max(teaching, 1)):
-        outcomes, took = _run(Engine(spec, rules, seed_of(seed)), log, count_of(n, "n"), teaching, progress)
+        engine = Engine(spec, rules, seed_of(seed))
+        if catalogue:
+            catalogue.upsert(engine, 0, len(catalogue))
+        outcomes, took = _run(engine, log, count_of(n, "n"), teaching, progress)
         counts = np.bincount(outcomes - NOT_POSITIVE, minlength=1 - NOT_POSITIVE)
         unscored = {reason: int(counts[code - NOT_POSITIVE]) for reason, code in _REASONS.items()}
         scored = int(counts[NEW_ITEM - NOT_POSITIVE :].sum())
@@ -108,7 +117,7 @@ def specs_for(models: Iterable[str | Spec] | str | Spec | None, **implied: Any) 
 def _run(engine: Engine, log: Events, n: int, warm_up: int, progress: Progress | None) -> tuple[Array, float]:
     """Each event's outcome, and the seconds that the stream took once the kernels were compiled."""
     outcomes = np.zeros(len(log), np.int32)
-    reader = Reader(engine.core, engine.rules.repeats)
+    reader = Reader(engine.core, engine.rules.repeats, engine.core.model.scratch_for_evaluation())
 
     def judge(start: int, stop: int) -> Judge:
         return Judge(reader, n, warm_up, outcomes[start:stop])

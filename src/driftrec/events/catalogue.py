@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from driftrec.compiled import Array
 from driftrec.errors import InputError
 from driftrec.events.columns import Choice, catalogue_layout
 from driftrec.events.files import FileOptions
@@ -16,13 +17,15 @@ from driftrec.events.sources import Source, read_sheets
 
 log = logging.getLogger("driftrec")
 
+LONGEST_VECTOR = 16_384
+
 _TRUTH = dict.fromkeys(["true", "t", "yes", "y", "x", "1", "1.0"], True)
 _TRUTH |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "", "nan"], False)
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """Validated rows about items, in tables that each have `item`, and perhaps `title`, `category`, `hidden`."""
+    """Validated rows about items, in tables with `item`, and perhaps `title`, `category`, `hidden`, `vector`."""
 
     tables: list[pl.DataFrame]
 
@@ -34,7 +37,27 @@ class Catalogue:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         for table in self.tables:
-            yield from table.iter_rows(named=True)
+            yield from table.drop("vector", strict=False).iter_rows(named=True)
+
+    def vector_length(self) -> int:
+        """The length that all vectors share, or 0 if there are none."""
+        columns = (table["vector"] for table in self.tables if "vector" in table.columns)
+        lengths = sorted({length for column in columns for length in column.list.len().drop_nulls().unique()})
+        if len(lengths) > 1 or (lengths and lengths[0] > LONGEST_VECTOR):
+            found = " and ".join(map(str, lengths[:2]))
+            raise InputError(
+                f"The catalogue's vectors must share one length, of up to {LONGEST_VECTOR}; found {found}."
+            )
+        return int(lengths[0]) if lengths else 0
+
+    def vectors(self) -> Iterator[tuple[Array, Array]]:
+        """Blocks of the rows that have a vector: their numbers, as `rows` counts them, and a matrix."""
+        first = 0
+        for table in self.tables:
+            if "vector" in table.columns:
+                for block in table.select("vector").with_row_index(offset=first).drop_nulls().iter_slices(4096):
+                    yield block["index"].to_numpy(), block["vector"].explode().to_numpy().reshape(len(block), -1)
+            first += len(table)
 
 
 def read_items(
@@ -44,12 +67,13 @@ def read_items(
     title: Choice = None,
     category: Choice = None,
     hidden: Choice = None,
+    vector: Choice = None,
     skip_bad_rows: bool = False,
     encoding: str | None = None,
     separator: str | None = None,
 ) -> Catalogue:
     """Read a catalogue from a path or a table. The options are those of `read_events`."""
-    layout = catalogue_layout({"item": item, "title": title, "category": category, "hidden": hidden})
+    layout = catalogue_layout({"item": item, "title": title, "category": category, "hidden": hidden, "vector": vector})
     sheets = read_sheets(source, layout, FileOptions(encoding, separator, skip_bad_rows))
     catalogue = Catalogue([_cleaned(sheet) for sheet in sheets])
     if not len(catalogue):
@@ -57,6 +81,10 @@ def read_items(
     if skipped := sum(sheet.skipped.total() for sheet in sheets):
         log.warning("Catalogue rows skipped: %s that are unreadable.", f"{skipped:,}")
     return catalogue
+
+
+def as_catalogue(source: Source) -> Catalogue:
+    return source if isinstance(source, Catalogue) else read_items(source)
 
 
 def _cleaned(sheet: Sheet) -> pl.DataFrame:
@@ -76,9 +104,16 @@ def _cleaned(sheet: Sheet) -> pl.DataFrame:
         lists = lists.list.eval(name.filter(name != "").unique(maintain_order=True))
         too_long = lists.list.eval(pl.element().str.len_bytes() > LONGEST_ID).list.any()
         sheet.replace("category", lists, too_long, f"names a category in over {LONGEST_ID:,} bytes")
+    if "vector" in sheet:
+        raw = sheet["vector"]
+        parts = raw if raw.dtype.is_nested() else _text(raw).str.extract_all(r"[^\[\]()\s,;|]+")
+        vectors = parts.cast(pl.List(pl.Float64), strict=False)
+        unreadable = vectors.list.eval(~pl.element().is_finite().fill_null(False)).list.any()
+        vectors = vectors.to_frame().select(pl.when(pl.col("vector").list.len() > 0).then("vector")).to_series()
+        sheet.replace("vector", vectors, unreadable, "is not a list of finite numbers")
     # A column called "title" that was not chosen as the title must not pass for it.
     others = {name: name.removeprefix(OTHER) for name in sheet.table.columns if name.startswith(OTHER)}
-    roles = ("item", "title", "category", "hidden")
+    roles = ("item", "title", "category", "hidden", "vector")
     kept = {old: f"{new}_" if new in roles else new for old, new in others.items()}
     return sheet.table.drop("row").rename(kept)
 

@@ -97,6 +97,7 @@ _CATALOGUE_ROLES = {
         _one_of("categoryname categorycode categoryid class"),
     ),
     "hidden": (_one_of("hidden"),),
+    "vector": (_one_of("vector embedding"),),
 }
 
 

@@ -17,6 +17,7 @@ _NEGATIVE = re.compile(
     r".*(remove|refund|cancel|delete).*|(order|item|product)?return(s|ed)?|skip(ped)?|impressions?|dismiss(ed)?"
     r"|un(like|follow|subscribe|favou?rite|save|wish|bookmark|cart|pin)(e?d)?"
 )
+_WEIGHTS = {"purchase|^buy|bought|^order|transaction": 3.0, "cart|basket|wish|favou?rite|^like|^save": 2.0}
 
 
 class Meaning(enum.Enum):
@@ -38,12 +39,19 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     event_types: tuple[str, ...] | None = None
     exclude_events: tuple[str, ...] | None = None
     exclude_for: float | None = None
+    event_weights: dict[str, float] | None = None
+    max_users: int | None = None
 
     def __post_init__(self) -> None:
         if self.min_rating is not None and not math.isfinite(self.min_rating):
             raise SettingError(f"min_rating must be a finite number, not {self.min_rating}.")
         if self.exclude_for is not None and not 0 < self.exclude_for < math.inf:
             raise SettingError(f"exclude_for must be a positive number of seconds, not {self.exclude_for}.")
+        if self.max_users is not None and not 0 < self.max_users < 2**31:
+            raise SettingError(f"max_users must be from 1 to 2^31, not {self.max_users}.")
+        for name, weight in (self.event_weights or {}).items():
+            if not 0.01 <= weight <= 100:
+                raise SettingError(f"The weight of {quoted(name)} must be from 0.01 to 100, not {weight}.")
         if self.repeats and (self.exclude_events is not None or self.exclude_for is not None):
             raise SettingError("repeats excludes nothing, so exclude_events and exclude_for cannot go with it.")
         for name in self.event_types or ():
@@ -77,6 +85,16 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return Meaning.NEGATIVE
         listed = self.event_types is None or key in map(type_key, self.event_types)
         return Meaning.POSITIVE if listed else Meaning.UNLISTED
+
+    def weight(self, event_type: str | None) -> float:
+        """How much an event of this type says of its user, against a view."""
+        key = type_key(event_type or "")
+        given = {type_key(name): weight for name, weight in (self.event_weights or {}).items()}
+        return given.get(key, next((weight for pattern, weight in _WEIGHTS.items() if re.search(pattern, key)), 1.0))
+
+    @property
+    def allows_repeats(self) -> bool:
+        return self.repeats or self.exclude_events is not None or self.exclude_for is not None
 
     def excludes(self, event_type: str | None) -> bool:
         """Whether an event of this type keeps its item out of the user's lists."""

@@ -1,5 +1,6 @@
 """The algorithms. Each is one file: its typed settings, its state and its kernels."""
 
+from driftrec.models.auto import Auto
 from driftrec.models.isgd import ISGD
 from driftrec.models.markov import Markov
 from driftrec.models.popular import Popular
@@ -7,6 +8,6 @@ from driftrec.models.raisgd import RAISGD
 from driftrec.models.spec import MODELS, Spec, parse_spec
 from driftrec.models.trending import Trending
 
-DEFAULT = "markov"
+DEFAULT = "auto"
 
-__all__ = ["DEFAULT", "ISGD", "MODELS", "RAISGD", "Markov", "Popular", "Spec", "Trending", "parse_spec"]
+__all__ = ["DEFAULT", "ISGD", "MODELS", "RAISGD", "Auto", "Markov", "Popular", "Spec", "Trending", "parse_spec"]

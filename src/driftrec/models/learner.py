@@ -1,10 +1,12 @@
 """What a model supplies. Ids, filters, the fallback, ties, saving and evaluation are the engine's."""
 
+import math
 from typing import Any
 
 from driftrec.compiled import State, kernel
 from driftrec.ranking import Query, Ranking
 from driftrec.store import Event
+from driftrec.store.vocabulary import ABSENT
 
 
 class Learner(State):
@@ -21,6 +23,14 @@ class Learner(State):
         """Working space for one reader."""
         return State()
 
+    def scratch_for_evaluation(self) -> State:
+        """Working space for a reader that shares its thread with learning, which may then reuse its work."""
+        return self.new_scratch()
+
+    def attribute(self, query: Query, scratch: Any, item: int, score: float) -> dict[str, float]:
+        """Optional: split the score that `appraise` just gave among named sources."""
+        return {}
+
     def fit(self) -> None:
         """Learn from the stored histories at once. Called as a `BatchSpec` says."""
 
@@ -30,11 +40,19 @@ class Learner(State):
 
     @kernel
     def learn(self, event: Event, query: Query) -> None:
-        """Learn a positive event. The query and the store are as they were just before it."""
+        """Learn a positive event. The store, and the query with its defaults, are as they were just before it."""
 
     @kernel
     def score(self, query: Query, scratch: Any, ranking: Ranking) -> None:
         """Offer each candidate to the ranking. The fallback fills what is left."""
+
+    @kernel
+    def appraise(self, query: Query, scratch: Any, ranking: Ranking, item: int) -> float:
+        """One item's score, or NaN if the model would not offer it."""
+        ranking.filters.restrict_to(item)
+        ranking.begin(1, ABSENT)
+        self.score(query, scratch, ranking)
+        return float(ranking.scores[0]) if ranking.count else math.nan
 
     @kernel
     def similar(self, item: int, scratch: Any, ranking: Ranking) -> None:

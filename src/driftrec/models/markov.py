@@ -58,7 +58,7 @@ class MarkovLearner(Learner):
     def score(self, query: Query, scratch: Tally, ranking: Ranking) -> None:
         weight = 1.0
         for earlier in query.items[: min(query.count, self.history)]:
-            self._add_row(earlier, weight, scratch)
+            self._add_row(earlier, weight * (earlier != query.muted), scratch)
             weight *= self.decay
         scratch.offer(ranking)
 
@@ -70,6 +70,6 @@ class MarkovLearner(Learner):
     @kernel
     def _add_row(self, row: int, weight: float, tally: Tally) -> None:
         rows = self.successors
-        scale = weight / (rows.totals[row] + PRIOR)
+        scale = weight * rows.share_per_weight(row, PRIOR)
         for at in range(rows.sizes[row]):
             tally.add(rows.items[row, at], scale * rows.weights[row, at])

@@ -2,15 +2,14 @@
 
 from typing import Annotated, ClassVar
 
-import numpy as np
-
-from driftrec.compiled import Array, Axis, State, column, counter, kernel, require
+from driftrec.compiled import Array, kernel
 from driftrec.models.isgd import ISGD, ISGDLearner
 from driftrec.models.learner import Learner
 from driftrec.models.parts.factors import LearningRate, step_toward
 from driftrec.models.spec import setting
 from driftrec.ranking import Query
 from driftrec.store import Event, Store
+from driftrec.store.queue import Queue
 
 
 class RAISGD(ISGD, frozen=True, kw_only=True):
@@ -27,43 +26,6 @@ class RAISGD(ISGD, frozen=True, kw_only=True):
 
     def build(self, store: Store, seed: int) -> Learner:
         return RAISGDLearner(self, store, seed)
-
-
-class Queue(State):
-    """Items in a ring, from `oldest` round to the newest."""
-
-    def __init__(self, items: Axis) -> None:
-        self.items = items
-        self.newer = column(items, np.int32, points_into=items)
-        self.older = column(items, np.int32, points_into=items)
-        self.oldest = counter(0)
-        self.size = counter(0)
-
-    @kernel
-    def remove(self, item: int) -> None:
-        older, newer = self.older[item], self.newer[item]
-        self.newer[older], self.older[newer] = newer, older
-        self.size -= 1
-        if item == self.oldest:
-            self.oldest = newer
-
-    @kernel
-    def push(self, item: int) -> None:
-        if self.size == 0:
-            self.oldest = self.older[item] = item
-        newest = self.older[self.oldest]
-        self.older[item], self.newer[item] = newest, self.oldest
-        self.newer[newest] = self.older[self.oldest] = item
-        self.size += 1
-
-    @kernel
-    def rotate(self) -> int:
-        """Make the oldest item the newest, and return it."""
-        item, self.oldest = self.oldest, self.newer[self.oldest]
-        return item
-
-    def restored(self) -> None:
-        require(0 <= self.oldest < max(self.items.size, 1), "the queue of items")
 
 
 class RAISGDLearner(ISGDLearner):

@@ -18,7 +18,8 @@ class Filters(State):
         self.store = store
         self.user = ABSENT
         self.time = 0.0
-        self.request = 0
+        self.request = 0  # marks a visitor's own items; one more marks those that the caller excludes
+        self.listing = 0  # marks those already in the list
         self.excluded = column(store.items.rows, np.int64, saved=False)
         # A copy of one user's exclusions, which answers faster than their hash table: 1 + item -> `copy`.
         self.copies = column(store.items.rows, np.int32, saved=False)
@@ -36,7 +37,7 @@ class Filters(State):
     @kernel
     def begin(self, user: int, time: float) -> None:
         self.user, self.time = user, time
-        self.request += 1
+        self.request = self.listing = self.listing + 2
         self.restricted = False
         seen = self.store.seen
         self.looks_up = user != ABSENT and (seen.timed == 1 or seen.counts[user] > MOST_COPIED)
@@ -61,8 +62,22 @@ class Filters(State):
         return int(matches(self.copies, 1 + first, self.copy))
 
     @kernel
-    def exclude(self, item: int) -> None:
+    def exclude_own(self, item: int) -> None:
         self.excluded[item] = self.request
+
+    @kernel
+    def exclude(self, item: int) -> None:
+        if self.excluded[item] != self.request:
+            self.excluded[item] = self.request + 1
+
+    @kernel
+    def begin_list(self) -> None:
+        self.listing += 2
+
+    @kernel
+    def mark_listed(self, item: int) -> None:
+        if self.excluded[item] >> 1 != self.request >> 1:
+            self.excluded[item] = self.listing
 
     @kernel
     def restrict(self, items: Array) -> None:
@@ -76,10 +91,31 @@ class Filters(State):
                 self.choice_count += 1
 
     @kernel
-    def allows(self, item: int) -> bool:
-        if self.restricted and self.included[item] != self.restriction:
-            return False
+    def restrict_to(self, item: int) -> None:
+        self.choices[0] = item
+        self.restrict(self.choices[:1])
+
+    @kernel
+    def is_open(self, item: int) -> bool:
+        """Whether the user or visitor may be shown the item, whatever the caller asks for."""
         if self.looks_up and self.store.seen.excludes(self.user, item, self.time):
             return False
         shown = self.store.items.status[item] == SHOWN
         return bool(shown & (self.excluded[item] != self.request) & (self.copies[1 + item] != self.copy))
+
+    @kernel
+    def keep_open(self, items: Array, count: int) -> int:
+        """Move those of the first `count` items that are open to the front, and return how many they are."""
+        kept, plain = 0, self.user != ABSENT and not self.looks_up
+        status, copies, copy = self.store.items.status, self.copies, self.copy
+        for k in range(count):
+            item = items[kept] = items[k]
+            kept += (status[item] == SHOWN) & (copies[1 + item] != copy) if plain else self.is_open(item)
+        return kept
+
+    @kernel
+    def allows(self, item: int) -> bool:
+        if self.restricted and self.included[item] != self.restriction:
+            return False
+        mark = self.excluded[item]
+        return bool(self.is_open(item) & (mark != self.request + 1) & (mark != self.listing))

@@ -20,24 +20,43 @@ class Query(State):
         self.count = 0
         self.time = 0.0
         self.session = 0
+        self.muted = ABSENT  # To explain a score, this item keeps its place in the history but gives no evidence.
         self.items = fixed(np.int32, LONGEST_WINDOW, saved=False)
+        self.times = fixed(np.float64, LONGEST_WINDOW, saved=False)
+        self.sessions = fixed(np.int32, LONGEST_WINDOW, saved=False)
+        self.weights = fixed(np.float32, LONGEST_WINDOW, saved=False)  # of their types
 
     @kernel
     def recall(self, user: int, window: int, time: float, session: int) -> None:
         """Take up to `window` events from the user's history. `user` may be absent."""
         histories = self.store.histories
-        self.user, self.time, self.session = user, time, session
+        self.user, self.time, self.session, self.muted = user, time, session, ABSENT
         self.length = 0 if user == ABSENT else histories.lengths[user]
         self.count = min(self.length, window)
         position = histories.newest[user] if self.count else 0
         for k in range(self.count):
-            self.items[k] = histories.items[position // CHUNK, position % CHUNK]
+            at = position // CHUNK, position % CHUNK
+            self.items[k], self.times[k], self.sessions[k] = (
+                histories.items[at],
+                histories.times[at],
+                histories.sessions[at],
+            )
+            self.weights[k] = self.store.kinds.weights[histories.kinds[at]]
             position = histories.before(position)
+
+    @kernel
+    def holds(self, item: int, within: int) -> bool:
+        found = False
+        for k in range(min(self.count, within)):
+            found |= self.items[k] == item
+        return found
 
     @kernel
     def add_earlier(self, item: int) -> None:
         """Extend an anonymous history into the past."""
         self.length += 1
         if self.count < LONGEST_WINDOW:
-            self.items[self.count] = item
+            k = self.count
+            self.items[k], self.sessions[k], self.weights[k] = item, self.session, 1
+            self.times[k] = self.time
             self.count += 1

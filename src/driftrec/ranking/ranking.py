@@ -30,6 +30,7 @@ class Ranking(State):
         self.filters = Filters(store)
         self.items = column(store.items.rows, np.int32, saved=False)
         self.scores = column(store.items.rows, np.float64, saved=False)
+        self.own = column(store.items.rows, np.uint8, saved=False)  # 1 for the model's items, 0 for the fallback's
         self.n = 0
         self.count = 0
         self.closed = 0  # items in finished sections
@@ -41,6 +42,7 @@ class Ranking(State):
 
     @kernel
     def begin(self, n: int, target: int) -> None:
+        self.filters.begin_list()
         self.n, self.target = n, target
         self.count = self.closed = 0
         self.floor, self.floor_item = -math.inf, 0
@@ -111,7 +113,7 @@ class Ranking(State):
             if root:
                 self.scores[at] = min(self.scores[at], self.scores[root - 1])
             if self.count < self.n:
-                self.filters.exclude(self.items[at])
+                self.filters.mark_listed(self.items[at])
         self.closed = self.count
         return self.count < self.n
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from driftrec.compiled import Array, State, Text, column, kernel
+from driftrec.store.profiles import Profiles
 from driftrec.store.ragged import Ragged, Texts
 from driftrec.store.vocabulary import ABSENT, Vocabulary
 
@@ -20,6 +21,7 @@ class Items(State):
         self.details = Texts(self.rows)  # the catalogue's row, as JSON
         self.category_names = Vocabulary()
         self.categories = Ragged(self.rows, np.uint32)  # 1 + each category's slot, then zeros
+        self.profiles = Profiles(self.rows)
 
     @kernel
     def find(self, text: Text) -> int:
@@ -42,6 +44,25 @@ class Items(State):
     @kernel
     def categorise(self, item: int, place: int, category: int) -> None:
         self.categories.cells[self.categories.starts[item] + place] = category + 1
+
+    @kernel
+    def profile(self, item: int, events: int) -> None:
+        """Finish an item's row, once its categories and its vector are set."""
+        start = self.categories.starts[item]
+        self.profiles.set_categories(item, self.categories.cells[start : start + self.categories.size(item)])
+        described = self.profiles.has_any(item)
+        self.profiles.described |= described
+        if described and self.counts[item] == 0 and self.status[item] == SHOWN:
+            self.profiles.waiting.add(item, events)
+        elif self.counts[item] == 0:
+            self.profiles.waiting.remove(item)
+
+    def delete(self, item: int) -> None:
+        self.erase_row(item)
+        self.status[item] = DELETED
+        if self.profiles.vector_length:
+            self.profiles.vectors[item] = 0
+        self.profile(item, 0)
 
     @kernel
     def erase_row(self, item: int) -> None:

@@ -13,4 +13,5 @@ class Kinds(State):
     def __init__(self) -> None:
         self.names = Vocabulary()
         self.positive = column(self.names.rows, np.uint8)  # whether models learn from it
+        self.weights = column(self.names.rows, np.float32)
         self.marks = column(self.names.rows, np.uint8)  # what it adds to the seen set; 0 to ignore it

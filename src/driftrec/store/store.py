@@ -8,6 +8,7 @@ from driftrec.store.clock import Clock
 from driftrec.store.histories import CHUNK, Event, Histories
 from driftrec.store.items import Items
 from driftrec.store.kinds import Kinds
+from driftrec.store.queue import Queue
 from driftrec.store.seen import MARK_BITS, MOST_ITEMS, Seen
 from driftrec.store.vocabulary import ABSENT, Vocabulary
 
@@ -17,7 +18,9 @@ __all__ = ["Event", "Store"]
 class Store(State):
     """`users`, `histories` and `seen` hold all that is known of a person; `items` holds nothing of anyone."""
 
-    def __init__(self, exclude_for: float | None = None) -> None:
+    def __init__(self, exclude_for: float | None = None, repeats: bool = False, max_users: int | None = None) -> None:
+        self.max_users = max_users or 0
+        self.repeats = repeats  # whether a list can ever hold what its user had
         self.users = Vocabulary()
         self.items = Items()
         self.items.rows.limit = MOST_ITEMS
@@ -25,6 +28,8 @@ class Store(State):
         self.histories = Histories(self.users.rows, self.items.rows, self.kinds.names.rows)
         self.seen = Seen(self.users.rows, self.items.rows, exclude_for)
         self.clock = Clock()
+        self.activity = Queue(self.users.rows)  # kept only under a cap on users
+        self.evicted_until = counter(-1)  # the last second of any event that left with its user
         self.events = counter(0)  # positives learned, including those of users since deleted
 
     @kernel
@@ -58,11 +63,34 @@ class Store(State):
     def record(self, event: Event) -> None:
         """Keep a positive event."""
         self.histories.append(event)
+        if self.items.counts[event.item] == 0:
+            self.items.profiles.waiting.remove(event.item)
         self.items.counts[event.item] += 1
         self.events += 1
 
     @kernel
+    def mark_active(self, user: int, new: bool) -> None:
+        if self.max_users:
+            if not new:
+                self.activity.remove(user)
+            self.activity.push(user)
+
+    @kernel
+    def user_to_evict(self) -> int:
+        """The least recently active user, if there is no room for another; or `ABSENT`."""
+        if not self.max_users or self.activity.size < self.max_users:
+            return ABSENT
+        user = self.activity.oldest
+        if self.histories.lengths[user]:
+            position = self.histories.newest[user]
+            last = min(float(self.histories.times[position // CHUNK, position % CHUNK]), self.clock.confirmed)
+            self.evicted_until = max(self.evicted_until, int(last))
+        return user
+
+    @kernel
     def erase_user(self, user: int) -> None:
+        if self.max_users:
+            self.activity.remove(user)
         self.histories.erase(user)
         self.seen.erase(user)
         self.users.remove(user)
@@ -76,6 +104,7 @@ class Store(State):
         self.seen.copy_marks(source, target)
 
     def restored(self) -> None:
+        require(not self.max_users or self.activity.links_exactly(self.users.slots.in_use()), "the order of users")
         require(len(self.items.ids) == self.items.rows.size, "the items")
         counts = self.items.counts[: self.items.rows.size]
         require((counts >= 0).all() and counts.sum(dtype=np.float64) == self.events, "the counts of events")

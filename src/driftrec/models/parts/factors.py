@@ -17,13 +17,13 @@ from driftrec.compiled.lanes import (
     load,
     lowest_bit,
     magnitude,
-    multiply_add,
     padded,
     spread,
     store,
     total,
 )
 from driftrec.compiled.random import Random
+from driftrec.compiled.vectors import dot
 from driftrec.compiled.words import prefetch
 from driftrec.models.spec import setting
 from driftrec.ranking import Query, Ranking
@@ -41,14 +41,6 @@ LARGEST = 1e3  # No coordinate passes this, so scores stay finite under any lear
 COARSE_FROM = 8192  # items
 COARSE_STEP = 2.0**-12
 COARSE_LARGEST = 32_767 * COARSE_STEP
-
-
-@kernel
-def dot(first: Array, second: Array) -> float:
-    sums = spread(0)
-    for f in range(0, len(first), LANES):
-        sums = multiply_add(load(first, f), load(second, f), sums)
-    return float(total(sums))
 
 
 @kernel

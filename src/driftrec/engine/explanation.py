@@ -1,0 +1,49 @@
+"""Why an item scores as it does."""
+
+import math
+from dataclasses import dataclass
+
+from driftrec.engine.item_ids import Id
+from driftrec.engine.listing import FALLBACK, Lister
+from driftrec.errors import InputError, quoted
+from driftrec.store.vocabulary import ABSENT
+
+MOST_TRIED = 50  # of the user's last distinct items
+
+
+@dataclass(frozen=True)
+class Explanation:
+    item: Id
+    score: float
+    source: str
+    """The model's name, or `fallback` if it has nothing to say of this user and item."""
+    sources: dict[str, float]
+    """Parts that add up to the score, largest first."""
+    because_of: dict[Id, float]
+    """The user's items that raise the score, each with what it would lose without that one, largest first."""
+
+
+def explain(lister: Lister, user: str, history: list[str], item_id: str, time: float, session: str) -> Explanation:
+    engine, reader = lister.engine, lister.reader
+    core, query = engine.core, reader.query
+    with engine.turn():
+        item = engine.store.items.find(item_id)
+        if item == ABSENT:
+            raise InputError(f"The model does not know the item {quoted(item_id)}, so there is nothing to explain.")
+        lister.ask(user, history, time, session)
+        score = reader.appraise(item, ABSENT)
+        if math.isnan(score):
+            score = core.fallback.count(item)
+            return Explanation(lister.item_ids[item], score, FALLBACK, {"trending": score}, {})
+        sources = core.model.attribute(query, reader.scratch, item, score) or {engine.spec.name: score}
+        losses = {}
+        for earlier in list(dict.fromkeys(query.items[: query.count].tolist()))[:MOST_TRIED]:
+            without = reader.appraise(item, earlier)
+            losses[lister.item_ids[earlier]] = score - (0.0 if math.isnan(without) else without)
+        return Explanation(
+            lister.item_ids[item],
+            score,
+            engine.spec.name,
+            dict(sorted(sources.items(), key=lambda pair: -pair[1])),
+            {earlier: loss for earlier, loss in sorted(losses.items(), key=lambda pair: -pair[1]) if loss > 0},
+        )

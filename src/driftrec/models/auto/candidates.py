@@ -1,0 +1,106 @@
+"""Collects a query's candidates, each with its sums over the rows that name it, and picks the shortlist."""
+
+import numpy as np
+
+from driftrec.compiled import Array, Axis, State, column, fixed, kernel
+from driftrec.compiled.lanes import (
+    LANES,
+    Lanes,
+    at_least,
+    bit_count,
+    load,
+    lowest_bit,
+    multiply_add,
+    rough_log2,
+    spread,
+    store,
+)
+from driftrec.compiled.vectors import NOWHERE, largest
+from driftrec.models.auto.features import NEAR_GENTLE, NEXT_FADING, TWO_STEPS
+from driftrec.models.parts.successors import Successors
+
+FAINT = 0.5  # of the mean support, where there are at least PLENTY of candidates; less where there are fewer
+PLENTY = 400
+_HALF = np.float32(0.5)
+# For each sum, the size below which it says little.
+_FLOORS = np.array([2e-3] * 6 + [0.3, 0.01, 1.0] + [5e-3] * 4 + [0.3] * 3, np.float32)
+
+
+class Candidates(State):
+    """Candidates have places from 1 to `count`. Place 0 has sums of zero, and stands for any other item."""
+
+    def __init__(self, items: Axis, most: int) -> None:
+        self.places = column(items, np.int32, saved=False)
+        self.items = fixed(np.int32, most + LANES, saved=False)
+        self.sums = fixed(np.float32, most + LANES, LANES, saved=False)
+        self.count = 0
+        # Those that the user may be shown, with their rough scores.
+        self.open_items = fixed(np.int32, most + LANES, saved=False)
+        self.rough = fixed(np.float32, most + LANES, saved=False)
+        self.open_count = 0
+        self.unlinked = 0  # The first are candidates whether or not a row names them.
+
+    @kernel
+    def clear(self) -> None:
+        for place in range(1, self.count + 1):
+            self.places[self.items[place]] = 0
+            store(self.sums[place], 0, spread(0))
+        self.count = 0
+
+    @kernel
+    def add(self, item: int) -> int:
+        place: int = self.places[item]
+        self.count += place == 0
+        place = place or self.count
+        self.places[item], self.items[place] = place, item
+        return place
+
+    @kernel
+    def add_row(self, rows: Successors, row: int, per_weight: Lanes, per_entry: Lanes) -> None:
+        items, weights, count = rows.items[row], rows.weights[row], self.count
+        for at in range(rows.sizes[row]):  # As `add` does, but with the count in a register.
+            item = items[at]
+            place = self.places[item]
+            count += place == 0
+            place = place or count
+            self.places[item], self.items[place] = place, item
+            store(self.sums[place], 0, load(self.sums[place], 0) + multiply_add(weights[at], per_weight, per_entry))
+        self.count = count
+
+    @kernel
+    def features(self, item: int) -> Lanes:
+        floors = load(_FLOORS, 0)
+        return (rough_log2(load(self.sums[self.places[item]], 0) + floors) - rough_log2(floors)) * 0.25
+
+    @kernel
+    def drop_faint(self) -> int:
+        """Write the candidates to `open_items`, less those that the rows barely support, and return how many."""
+        sums, support, unlinked, count, mass = self.sums, self.rough, self.unlinked, 0, np.float32(0)
+        for place in range(unlinked + 1, self.count + 1):
+            support[place] = sums[place, NEAR_GENTLE] + sums[place, NEXT_FADING] + sums[place, TWO_STEPS] * _HALF
+            mass += support[place]
+        bar = np.float32(FAINT * mass / max(self.count - unlinked, 1) * min(self.count / PLENTY, 1.0) ** 2)
+        for place in range(1, self.count + 1):
+            self.open_items[count] = self.items[place]
+            count += (place <= unlinked) | (support[place] >= bar)
+        return count
+
+    @kernel
+    def shortlist(self, most: int, out: Array) -> int:
+        """Write up to `most` of the open items, those with the best rough scores, and return how many."""
+        store(self.rough, self.open_count, spread(NOWHERE))
+        high = largest(self.rough, self.open_count) if self.open_count > most else NOWHERE / 2
+        low = high - 32
+        for _ in range(9 if self.open_count > most else 0):  # Bisection: no sort, and no branch for each item.
+            middle, above = (low + high) / 2, 0
+            for at in range(0, self.open_count, LANES):
+                above += bit_count(at_least(load(self.rough, at), middle))
+            low, high = (middle, high) if above > most else (low, middle)
+        count = 0
+        for at in range(0, self.open_count, LANES):
+            found = at_least(load(self.rough, at), high)
+            while found and count < most:
+                out[count] = self.open_items[at + lowest_bit(found)]
+                count += 1
+                found &= found - 1
+        return count
