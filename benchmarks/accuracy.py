@@ -88,9 +88,10 @@ def ablation(logs):
         "the blend's network": _without(_no_network),
         "the blend's learning": _without(_no_learning),
         "times and sessions": lambda log: recall(log.select("user", "item")),
-        "sessions": lambda log: recall(log.drop("session")) if "session" in log.columns else None,
+        "times alone": lambda log: recall(log.drop("time")) if "session" in log.columns else None,
+        "sessions alone": lambda log: recall(log.drop("session")) if "session" in log.columns else None,
     }
-    table("`auto` without", logs, rows, 4)
+    table("`auto` without", logs | {"simulated": driftrec.simulate_shop().events}, rows, 4)
 
 
 def _own_items(log, order):

@@ -23,10 +23,10 @@ PIECES = 6
 # For each kind of shopper: its share, and the chances that a click moves to the room's next piece, keeps the
 # style, and leaves for another room.
 SHOPPERS = {
-    "furnisher": (0.4, 0.75, 0.9, 0.02),
-    "comparer": (0.3, 0.1, 0.45, 0.02),
-    "stylist": (0.2, 0.5, 0.98, 0.35),
-    "wanderer": (0.1, 0.5, 0.2, 0.7),
+    "furnisher": (0.4, 0.55, 0.9, 0.02),
+    "comparer": (0.3, 0.05, 0.45, 0.02),
+    "stylist": (0.2, 0.3, 0.98, 0.35),
+    "wanderer": (0.1, 0.3, 0.2, 0.7),
 }
 START = 1_767_225_600  # 2026-01-01
 DAYS = 180
@@ -45,7 +45,8 @@ class Shop:
 def simulate_shop(events: int = 100_000, *, users: int | None = None, items: int | None = None, seed: int = 0) -> Shop:
     """Simulate half a year of clicks. `users` is the number that may visit; the quietest may never do so.
 
-    Shoppers have a favourite style and one of four ways of browsing, and buy mostly in that style.
+    Shoppers have a favourite style and one of four ways of browsing, buy mostly in that style,
+    and move on to the next piece once one is in the cart.
     Items keep arriving, draw attention while
     new, and the season moves demand from room to room.
     """
@@ -118,15 +119,15 @@ def _clicks(events: int, users: int, shelves: _Shelves, random: np.random.Genera
     kind = random.choice(len(habits), users, p=habits[:, 0] / habits[:, 0].sum())[user]
     favourite = random.integers(len(STYLES), size=users)[user]
 
-    in_season = (progress * len(ROOMS) + random.normal(0, 1.2, events)).astype(np.int64) % len(ROOMS)
-    enters = _latest(opens | happens(habits[kind, 3]))
-    moves = np.cumsum(happens(habits[kind, 1]))
-    piece = (random.geometric(0.5, events)[enters] - 1 + moves - moves[enters]) % PIECES
     styles = np.where(happens(habits[kind, 2]), favourite, random.integers(len(STYLES), size=events))
     style = styles[_latest(opens | ~happens(habits[kind, 2]))]
+    carted = happens(np.where(style == favourite, 0.25, 0.03))
+    in_season = (progress * len(ROOMS) + random.normal(0, 1.2, events)).astype(np.int64) % len(ROOMS)
+    enters = _latest(opens | happens(habits[kind, 3]))
+    moves = np.cumsum(happens(habits[kind, 1]) | np.roll(carted, 1))
+    piece = (random.geometric(0.5, events)[enters] - 1 + moves - moves[enters]) % PIECES
     item = shelves.pick((style * len(ROOMS) + in_season[enters]) * PIECES + piece, progress, random)
 
-    carted = happens(np.where(style == favourite, 0.18, 0.02))
     pauses = np.cumsum(random.integers(5, 90, events))
     table = {
         "user": _ids("u", user),

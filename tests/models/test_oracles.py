@@ -12,7 +12,7 @@ from probes import ids
 import driftrec
 from driftrec import Recommender
 from driftrec.compiled.random import Random
-from driftrec.models.parts.factors import COARSE_FROM
+from driftrec.models.parts.coarse import COARSE_FROM
 
 streams = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 40)), min_size=1, max_size=120)
 
@@ -119,8 +119,8 @@ def test_the_scan_of_a_large_catalogue_is_exact(rate, tmp_path):
     recommender.save(tmp_path / "m")
     users, vectors = recommender.users(), recommender._engine.core.model.vectors
     assert recommender.info()["items"] > COARSE_FROM
-    assert (vectors.coarse_kept, vectors.coarse_overflowed) == (True, rate > 1)
+    assert (vectors.coarse.kept, vectors.coarse.usable()) == (True, rate < 1)
     quick = recommender.recommend_many(users)
     assert quick.equals(driftrec.load(tmp_path / "m").recommend_many(users))
-    vectors.coarse_kept = False
+    vectors.coarse.kept = False
     assert quick.equals(recommender.recommend_many(users))

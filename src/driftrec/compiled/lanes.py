@@ -267,11 +267,29 @@ def total(typing: Any, lanes: Any) -> Any:
     return _lanewise(types.float32, lambda b, x: b.extract_element(_totals(b, [x]), _INDEX(0)), lanes)
 
 
+def _shorts(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+    place = builder.bitcast(
+        _place(context, builder, kind, array, at), ir.VectorType(ir.IntType(16), 2 * LANES).as_pointer()
+    )
+    return builder.sext(builder.load(place, align=2), ir.VectorType(_INDEX, 2 * LANES))
+
+
+def _add_pairs(builder: Any, row: Any, weights: Any, sums: Any) -> Any:
+    """Written in the shape that LLVM turns into one multiply-add of 16-bit pairs."""
+    products = builder.mul(row, weights)
+    even, odd = (_shuffle(builder, products, products, list(range(k, 2 * LANES, 2))) for k in (0, 1))
+    return builder.fadd(sums, builder.sitofp(builder.add(even, odd), _FLOATS))
+
+
+def _add_products(builder: Any, row: Any, weights: Any, sums: Any) -> Any:
+    return _call(builder, "fmuladd", row, weights, sums)
+
+
 @intrinsic
 def dots(typing: Any, matrix: Any, rows: Any, at: Any, vector: Any) -> Any:
     """Lane k is the dot product of `vector` with row `rows[at + k]`, or row `at + k` if `rows` is None.
 
-    A vector shorter than the rows meets their first columns.
+    A vector shorter than the rows meets their first columns. Vectors of int16 are taken 32 at a time.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -283,11 +301,13 @@ def dots(typing: Any, matrix: Any, rows: Any, at: Any, vector: Any) -> Any:
             picked = [builder.sext(builder.load(builder.gep(listed, [k])), WORD) for k in picked]
         starts = [builder.mul(row, stride) for row in picked]
         sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in starts]
-        with cgutils.for_range_slice(builder, WORD(0), width, WORD(LANES)) as (f, _):
-            weights = _floats(context, builder, vector, values[3], f)
+        paired = vector.dtype == types.int16
+        read, accumulate = (_shorts, _add_pairs) if paired else (_floats, _add_products)
+        with cgutils.for_range_slice(builder, WORD(0), width, WORD(2 * LANES if paired else LANES)) as (f, _):
+            weights = read(context, builder, vector, values[3], f)
             for start, running in zip(starts, sums, strict=True):
-                row = _floats(context, builder, matrix, values[0], builder.add(start, f))
-                builder.store(_call(builder, "fmuladd", row, weights, builder.load(running)), running)
+                row = read(context, builder, matrix, values[0], builder.add(start, f))
+                builder.store(accumulate(builder, row, weights, builder.load(running)), running)
         return _totals(builder, [builder.load(running) for running in sums])
 
     return _LANES(matrix, rows, types.int64, vector), generate

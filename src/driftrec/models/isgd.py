@@ -7,6 +7,7 @@ import numpy as np
 from driftrec.compiled import Array, State, fixed, kernel
 from driftrec.compiled.lanes import padded
 from driftrec.models.learner import Learner
+from driftrec.models.parts.coarse import CoarseQuery
 from driftrec.models.parts.factors import FactorCount, Factors, LearningRate, Regularization, step_toward
 from driftrec.models.spec import Spec, setting
 from driftrec.ranking import Query, Ranking
@@ -37,10 +38,11 @@ class ISGD(Spec, frozen=True, kw_only=True):
 
 
 class Visitor(State):
-    """The vector of someone who is not a user."""
+    """The vector of someone who is not a user, and room for a scan."""
 
-    def __init__(self, factors: int) -> None:
-        self.vector = fixed(np.float32, padded(factors), saved=False)
+    def __init__(self, vectors: Factors) -> None:
+        self.vector = fixed(np.float32, padded(vectors.factors), saved=False)
+        self.rough = CoarseQuery(vectors.coarse)
 
 
 class ISGDLearner(Learner):
@@ -50,7 +52,7 @@ class ISGDLearner(Learner):
         self.vectors = Factors(store, spec.factors, seed)
 
     def new_scratch(self) -> State:
-        return Visitor(self.vectors.factors)
+        return Visitor(self.vectors)
 
     @kernel
     def prefetch(self, user: int, item: int) -> None:
@@ -81,7 +83,7 @@ class ISGDLearner(Learner):
             self.fold_in(query, user)
         else:
             user = self.vectors.users[query.user]
-        self.vectors.offer_nearest_one(user, ranking)
+        self.vectors.offer_nearest_one(user, scratch.rough, ranking)
 
     @kernel
     def similar(self, item: int, scratch: Visitor, ranking: Ranking) -> None:

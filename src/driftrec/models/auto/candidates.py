@@ -14,6 +14,7 @@ from driftrec.compiled.lanes import (
     rough_log2,
     spread,
     store,
+    total,
 )
 from driftrec.compiled.vectors import NOWHERE, largest
 from driftrec.models.auto.features import NEAR_GENTLE, NEXT_FADING, TWO_STEPS
@@ -21,9 +22,10 @@ from driftrec.models.parts.successors import Successors
 
 FAINT = 0.5  # of the mean support, where there are at least PLENTY of candidates; less where there are fewer
 PLENTY = 400
+HEAVY = 0.8  # of the mean weight of a row
 _HALF = np.float32(0.5)
 # For each sum, the size below which it says little.
-_FLOORS = np.array([2e-3] * 6 + [0.3, 0.01, 1.0] + [5e-3] * 4 + [0.3] * 3, np.float32)
+_FLOORS = np.array([2e-3] * 6 + [0.3, 0.01, 1.0] + [2e-3] + [5e-3] * 3 + [0.3] * 3, np.float32)
 
 
 class Candidates(State):
@@ -48,23 +50,43 @@ class Candidates(State):
         self.count = 0
 
     @kernel
-    def add(self, item: int) -> int:
+    def _add_to(self, item: int, amounts: Lanes, count: int) -> int:
+        """Takes and returns the count of candidates, so that a loop can keep it in a register."""
         place: int = self.places[item]
-        self.count += place == 0
-        place = place or self.count
+        count += place == 0
+        place = place or count
         self.places[item], self.items[place] = place, item
-        return place
+        store(self.sums[place], 0, load(self.sums[place], 0) + amounts)
+        return count
+
+    @kernel
+    def add(self, item: int) -> int:
+        self.count = self._add_to(item, spread(0), self.count)
+        return int(self.places[item])
 
     @kernel
     def add_row(self, rows: Successors, row: int, per_weight: Lanes, per_entry: Lanes) -> None:
         items, weights, count = rows.items[row], rows.weights[row], self.count
-        for at in range(rows.sizes[row]):  # As `add` does, but with the count in a register.
-            item = items[at]
-            place = self.places[item]
-            count += place == 0
-            place = place or count
-            self.places[item], self.items[place] = place, item
-            store(self.sums[place], 0, load(self.sums[place], 0) + multiply_add(weights[at], per_weight, per_entry))
+        for at in range(rows.sizes[row]):
+            count = self._add_to(items[at], multiply_add(weights[at], per_weight, per_entry), count)
+        self.count = count
+
+    @kernel
+    def add_heavy(self, rows: Successors, row: int, per_weight: Lanes, per_entry: Lanes) -> None:
+        """As `add_row`, but of a full row only the entries that are not much lighter than its mean."""
+        items, weights, count, size = rows.items[row], rows.weights[row], self.count, rows.sizes[row]
+        sums = spread(0)
+        for at in range(0, size, LANES):
+            sums = sums + load(weights, at)
+        least = HEAVY * total(sums) / size if size == rows.width else 1e-30
+        for first in range(0, size, 4 * LANES):
+            found = 0
+            for at in range(0, min(size - first, 4 * LANES), LANES):
+                found |= at_least(load(weights, first + at), least) << at
+            while found:
+                at = first + lowest_bit(found)
+                found &= found - 1
+                count = self._add_to(items[at], multiply_add(weights[at], per_weight, per_entry), count)
         self.count = count
 
     @kernel

@@ -47,28 +47,30 @@ class Situation(State):
         self.visit = 0  # events in the last visit
         self.ended = False
         self.nearness = fixed(np.float32, TASTE_WINDOW, saved=False)  # falls at each break between visits
-        self.strength = fixed(np.float32, TASTE_WINDOW, saved=False)  # the weight of the type, or 0 if muted
+        self.heard = fixed(np.float32, TASTE_WINDOW, saved=False)  # 1, or 0 if muted
+        self.types = fixed(np.float32, TASTE_WINDOW, saved=False)  # the weights of the types
         self.fading = fixed(np.float32, TASTE_WINDOW, saved=False)  # weights of unit length, as 1 / distance
-        self.flat = fixed(np.float32, TASTE_WINDOW, saved=False)  # the same, all equal
+        self.flat = fixed(np.float32, TASTE_WINDOW, saved=False)  # the same, as the squares of the types' weights
 
     @kernel
     def take(self, query: Query) -> None:
         count = self.count = min(query.count, TASTE_WINDOW)
         self.ended = not same_visit(query.session, query.time, query.sessions[0], query.times[0])
-        self.visit, nearness, squares = 1, 1.0, 0.0
+        self.visit, nearness, squares, flat_squares = 1, 1.0, 0.0, 0.0
         for k in range(count):
             if k and not same_visit(query.sessions[k - 1], query.times[k - 1], query.sessions[k], query.times[k]):
                 nearness = max(nearness * ACROSS_VISITS, 0.25)
             elif self.visit == k:
                 self.visit += 1
             self.nearness[k] = nearness
-            self.fading[k] = nearness * query.weights[k] / (k + 1)
-            squares += self.fading[k] ** 2
+            self.fading[k] = nearness / (k + 1)
+            self.flat[k] = query.weights[k] ** 2
+            squares, flat_squares = squares + self.fading[k] ** 2, flat_squares + self.flat[k] ** 2
         for k in range(count):
             heard = query.items[k] != query.muted
-            self.strength[k] = heard * query.weights[k]
+            self.heard[k], self.types[k] = heard, query.weights[k]
             self.fading[k] *= heard * (1 / math.sqrt(squares))
-            self.flat[k] = heard * (1 / math.sqrt(count))
+            self.flat[k] *= heard * (1 / math.sqrt(flat_squares))
 
     @kernel
     def describe(self, query: Query, evidence: float, followed: float, repeating: float, context: Array) -> None:

@@ -17,6 +17,7 @@ from driftrec.ranking import Query, Ranking
 from driftrec.ranking.filters import Filters
 
 SHORTLIST = 64
+CACHED_ITEMS = 8192  # The pulses of fewer stay in the processor's cache.
 MOST_CHOICES = 1024  # Of the items that a filter allows, this many of the most popular are scored, candidates or not.
 OPTIMISM = 1.0  # A fresh item's odds are learned while it is seldom shown, so lists double them.
 
@@ -51,6 +52,8 @@ class Slate(State):
         self.situation.take(query)
         sources.describe(query, self.situation, self.scoring.context)
         self.blend.take_context(self.scoring)
+        for k in range(self.situation.count):
+            sources.prefetch_vectors(query.items[k])
         sources.propose(query, self.situation, self.tastes, self.candidates)
         sources.sum_tastes(query, self.situation, self.tastes)
         self._screen(filters)
@@ -65,6 +68,8 @@ class Slate(State):
     def _screen(self, filters: Filters) -> None:
         candidates, held, pulse = self.candidates, self.sources.store, self.sources.pulse
         count = candidates.open_count = filters.keep_open(candidates.open_items, candidates.drop_faint())
+        for k in range(count if held.items.rows.size > CACHED_ITEMS else 0):
+            pulse.prefetch(candidates.open_items[k])
         by_rows, by_pulse = load(self.scoring.rough, 0), load(self.scoring.rough, f.PULSE)
         events, now = held.events, held.clock.now
         for at in range(0, count, LANES):
@@ -80,6 +85,7 @@ class Slate(State):
         sources, held, rows = self.sources, self.sources.store, self.scoring.features
         first &= -LANES
         for k in range(first, self.count):
+            sources.prefetch_vectors(self.items[k])
             store(rows[k], 0, self.candidates.features(self.items[k]))
             store(rows[k], f.PULSE, sources.pulse.features(self.items[k], held.events, held.clock.now))
         for at in range(first, self.count, LANES):

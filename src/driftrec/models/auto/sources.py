@@ -5,6 +5,7 @@ import numpy as np
 from driftrec.compiled import Array, State, fixed, kernel
 from driftrec.compiled.lanes import LANES, lane, load, spread, store
 from driftrec.compiled.vectors import clear
+from driftrec.compiled.words import prefetch
 from driftrec.models.auto import features as f
 from driftrec.models.auto.candidates import Candidates
 from driftrec.models.auto.situation import Situation, same_visit
@@ -17,13 +18,15 @@ from driftrec.store import Event, Store
 
 # `near` links an event to the user's last REACH items, both ways; `next` to the last two, forward, and forgets.
 REACH, NEXT_REACH = 8, 2
+NEXT_WIDTH, NEXT_MEMORY = 16, 30.0
 BACKWARD = 0.7  # the weight of a link against the order of events
 ACROSS_VISITS = 0.35
+PRIOR = 5.0  # added to the evidence of a `near` row
 OF_A_REPEAT = 0.3  # Where lists hold no repeats, a return to an item says little about what they should hold.
-NEXT_WIDTH, NEXT_MEMORY = 16, 30.0
 
-NEAR_ROWS, NEXT_ROWS = 8, 4  # last items whose rows a query reads
-SECOND_STEPS, SECOND_STEP_FROM = 5, 3  # The best few successors of the last few items have their rows read too.
+NEAR_ROWS, NEXT_ROWS = 6, 3  # last items whose rows a query reads
+WHOLE_ROWS = 3  # Of the other `near` rows, only the heavier entries are read.
+SECOND_STEPS, SECOND_STEP_FROM = 6, 3  # The best few successors of the last few items have their rows read too.
 HOT, STEADY = 64, 32  # popular items among every query's candidates
 
 
@@ -67,7 +70,7 @@ class Sources(State):
             self.kinship.welcome(item)
         self.negatives.draw_against(item)
         if query.count:
-            weight = held.kinds.weights[event.kind] * (OF_A_REPEAT if repeat and not held.repeats else 1.0)
+            weight = np.sqrt(held.kinds.weights[event.kind]) * (OF_A_REPEAT if repeat and not held.repeats else 1.0)
             self._link(item, weight, query, situation.visit if within else 0)
             self.sequence.learn(query.items, situation.fading, situation.count)
             self.kinship.learn(query.items, situation.fading, situation.count)
@@ -101,6 +104,9 @@ class Sources(State):
     @kernel
     def propose(self, query: Query, situation: Situation, tastes: Tastes, candidates: Candidates) -> None:
         """The user's own items and the popular ones, and then those that rows name."""
+        for k in range(min(query.count, self.near_rows)):
+            self.near.prefetch(query.items[k])
+            self.next.prefetch(query.items[k])
         candidates.clear()
         for k in range(query.count if self.store.repeats else 0):
             if query.items[k] != query.muted:
@@ -118,26 +124,28 @@ class Sources(State):
         for k in range(rows):
             self._add_near_row(query.items[k], k, rows, situation, tastes.shares, candidates)
             if k == min(rows, SECOND_STEP_FROM) - 1:
-                self._take_second_step(query, tastes, candidates)
+                self._choose_second_step(query, tastes, candidates)
+        if rows:
+            self._take_second_step(tastes, candidates)
 
     @kernel
     def _add_next_row(self, row: int, k: int, situation: Situation, shares: Array, candidates: Candidates) -> None:
-        share = situation.strength[k] * self.next.share_per_weight(row, 2.0)
+        share = situation.heard[k] * self.next.share_per_weight(row, 2.0)
         if share:
             clear(shares)
-            shares[f.NEXT_LAST], shares[f.NEXT_SECOND] = share * (k == 0), share * (k == 1)
-            shares[f.NEXT_FADING] = share * 0.7**k * situation.nearness[k]
+            shares[f.NEXT_LAST], shares[f.NEXT_FADING] = share * (k == 0), share * 0.7**k * situation.nearness[k]
             candidates.add_row(self.next, row, load(shares, 0), spread(0))
 
     @kernel
     def _add_near_row(
         self, row: int, k: int, rows: int, situation: Situation, shares: Array, candidates: Candidates
     ) -> None:
-        share = situation.strength[k] * self.near.share_per_weight(row, 5.0)
+        share = situation.heard[k] * self.near.share_per_weight(row, PRIOR)
         if share:
-            per_weight, per_entry, evidence = shares[0], shares[1], self.near.evidence[row] + 5
+            per_weight, per_entry, evidence = shares[0], shares[1], self.near.evidence[row] + PRIOR
             clear(per_weight)
             per_weight[f.NEAR_LAST], per_weight[f.NEAR_SECOND] = share * (k == 0), share * (k == 1)
+            per_weight[f.NEAR_TYPED] = share * 0.7**k * situation.types[k]
             per_weight[f.NEAR_STEEP] = share * 0.5**k
             per_weight[f.NEAR_GENTLE] = share * 0.8**k * situation.nearness[k] / 2
             per_weight[f.NEAR_FLAT] = share / rows
@@ -145,11 +153,14 @@ class Sources(State):
             per_weight[f.NEAR_COUNT] = share * evidence * 0.6**k
             per_weight[f.NEAR_SURE] = share * np.sqrt(evidence) * 0.9**k * 0.3
             per_entry[f.NEAR_ROWS] = 0.9**k
-            candidates.add_row(self.near, row, load(per_weight, 0), load(per_entry, 0))
+            if k < WHOLE_ROWS:
+                candidates.add_row(self.near, row, load(per_weight, 0), load(per_entry, 0))
+            else:
+                candidates.add_heavy(self.near, row, load(per_weight, 0), load(per_entry, 0))
 
     @kernel
-    def _take_second_step(self, query: Query, tastes: Tastes, candidates: Candidates) -> None:
-        """Read the rows of the strongest successors so far, which reach further where the data is thin."""
+    def _choose_second_step(self, query: Query, tastes: Tastes, candidates: Candidates) -> None:
+        """The strongest successors so far. Their own rows reach further where the data is thin."""
         best, sums, hops = tastes.best, tastes.best_sums, self.second_steps
         sums[:] = 0
         for place in range(1, candidates.count + 1):
@@ -160,12 +171,17 @@ class Sources(State):
                     best[at], sums[at] = best[at - 1], sums[at - 1]
                     at -= 1
                 best[at], sums[at] = candidates.items[place], strength
-        shares = tastes.shares[0]
-        clear(shares)
         for k in range(hops):
-            shares[f.TWO_STEPS] = 10 * sums[k] * self.near.share_per_weight(best[k], 5.0) if sums[k] else 0.0
+            self.near.prefetch(best[k])
+
+    @kernel
+    def _take_second_step(self, tastes: Tastes, candidates: Candidates) -> None:
+        best, sums, shares = tastes.best, tastes.best_sums, tastes.shares[0]
+        clear(shares)
+        for k in range(self.second_steps):
+            shares[f.TWO_STEPS] = 10 * sums[k] * self.near.share_per_weight(best[k], PRIOR) if sums[k] else 0.0
             if shares[f.TWO_STEPS]:
-                candidates.add_row(self.near, best[k], load(shares, 0), spread(0))
+                candidates.add_heavy(self.near, best[k], load(shares, 0), spread(0))
 
     @kernel
     def sum_tastes(self, query: Query, situation: Situation, tastes: Tastes) -> None:
@@ -174,9 +190,15 @@ class Sources(State):
         self.sequence.effects.add_up(items, situation.fading, min(count, 8), tastes.sequence[1])
         self.kinship.causes.add_up(items, situation.fading, count, tastes.kinship[0])
         self.kinship.causes.add_up(items, situation.flat, count, tastes.kinship[1])
-        self.kinship.causes.add_up(items, situation.strength, 1, tastes.kinship[2])
+        self.kinship.causes.add_up(items, situation.heard, 1, tastes.kinship[2])
         if self.store.items.profiles.described:
             tastes.likeness.take(items, situation.fading, min(count, 16))
+
+    @kernel
+    def prefetch_vectors(self, item: int) -> None:
+        prefetch(self.sequence.causes.values, item)
+        prefetch(self.sequence.effects.values, item)
+        prefetch(self.kinship.causes.values, item)
 
     @kernel
     def add_costly_features(self, query: Query, tastes: Tastes, items: Array, at: int, rows: Array) -> None:

@@ -16,15 +16,13 @@ from driftrec.compiled.lanes import (
     least,
     load,
     lowest_bit,
-    magnitude,
     padded,
-    spread,
     store,
-    total,
 )
 from driftrec.compiled.random import Random
 from driftrec.compiled.vectors import dot
 from driftrec.compiled.words import prefetch
+from driftrec.models.parts.coarse import Coarse, CoarseQuery
 from driftrec.models.spec import setting
 from driftrec.ranking import Query, Ranking
 from driftrec.store import Event, Store
@@ -35,12 +33,6 @@ Regularization = Annotated[float, setting("the pull of each vector toward zero",
 
 DEVIATION = 0.1  # of a new vector's coordinates
 LARGEST = 1e3  # No coordinate passes this, so scores stay finite under any learning rate.
-
-# A scan of many items waits on memory, so it reads a copy at half the size, and the true vectors only where
-# that copy says, to within its rounding, that an item might make the list.
-COARSE_FROM = 8192  # items
-COARSE_STEP = 2.0**-12
-COARSE_LARGEST = 32_767 * COARSE_STEP
 
 
 @kernel
@@ -74,50 +66,21 @@ class Factors(State):
         self.random = Random(seed, "factors")
         self.users = column(held.users.rows, np.float32, padded(factors))
         self.items = column(held.items.rows, np.float32, padded(factors))
-        self.coarse = column(held.items.rows, np.int16, padded(factors), saved=False)
-        self.coarse_kept = False
-        self.coarse_overflowed = False
+        self.coarse = Coarse(held.items.rows, factors)
 
     def restored(self) -> None:
-        self._keep_coarse()
+        self.item_changed(0)
 
     @kernel
     def item_changed(self, item: int) -> None:
         """To be called after each change to an item's vector."""
-        if self.coarse_kept:
-            self._coarsen(item)
-        else:
-            self._keep_coarse()
-
-    @kernel
-    def _keep_coarse(self) -> None:
-        if self.store.items.rows.size >= COARSE_FROM:
-            self.coarse_kept = True
-            for item in range(self.store.items.rows.size):
-                self._coarsen(item)
-
-    @kernel
-    def _coarsen(self, item: int) -> None:
-        for f in range(0, self.items.shape[1], LANES):
-            exact = load(self.items[item], f)
-            if at_least(magnitude(exact), COARSE_LARGEST):
-                self.coarse_overflowed = True
-            else:
-                store(self.coarse[item], f, exact * (1 / COARSE_STEP))
-
-    @kernel
-    def _coarse_error(self, user: Array) -> float:
-        """A bound on how far a coarse product is from the true one: half a step, and float32's own rounding."""
-        sizes = spread(0)
-        for f in range(0, len(user), LANES):
-            sizes = sizes + magnitude(load(user, f))
-        return float(total(sizes) * (COARSE_STEP / 2 + (len(user) + 64) * 2.0**-23)) + 2.0**-21
+        self.coarse.update(self.items, item)
 
     @kernel
     def prefetch(self, user: int, item: int) -> None:
         prefetch(self.users, user)
         prefetch(self.items, item)
-        prefetch(self.coarse, item)
+        prefetch(self.coarse.values, item)
 
     @kernel
     def welcome(self, event: Event, query: Query) -> None:
@@ -128,7 +91,7 @@ class Factors(State):
             self.random.fill_normal(self.items[event.item], self.factors, DEVIATION)
 
     @kernel
-    def offer_nearest_one(self, user: Array, ranking: Ranking) -> None:
+    def offer_nearest_one(self, user: Array, rough: CoarseQuery, ranking: Ranking) -> None:
         """Offer every learned item, scored by how close its product with `user` is to 1."""
         counts, size, target = self.store.items.counts, self.store.items.rows.size, ranking.target
         if target >= 0 and counts[target]:
@@ -142,13 +105,14 @@ class Factors(State):
                     if counts[filters.choices[first + k]]:
                         ranking.offer(filters.choices[first + k], float(lane(scores, k)))
             return
-        coarse = self.coarse_kept and not self.coarse_overflowed and not ranking.aimed
-        error = self._coarse_error(user) if coarse else 0.0
+        coarse = self.coarse.usable() and not ranking.aimed
+        if coarse:
+            self.coarse.prepare(user, rough)
         for first in range(0, size, LANES):
-            if coarse:
-                rough = _closeness_to_one(dots(self.coarse, None, first, user) * COARSE_STEP)
-                if not at_least(rough, ranking.floor - error):
-                    continue
+            if coarse and not at_least(
+                _closeness_to_one(self.coarse.products(first, rough)), ranking.floor - rough.error
+            ):
+                continue
             scores = _closeness_to_one(dots(self.items, None, first, user))
             hopeful = at_least(scores, ranking.floor) & ~filters.surely_excluded(first)
             while hopeful:

@@ -17,6 +17,7 @@ from driftrec.compiled.lanes import (
     rough_log2,
     store,
 )
+from driftrec.compiled.words import prefetch
 
 NEVER = math.inf
 HOUR = 3600.0
@@ -61,6 +62,11 @@ class Pulse(State):
     def __init__(self, items: Axis) -> None:
         self.counts = column(items, np.float32, LANES)
         self.updated = column(items, np.float64, 2)  # at which event, and at what time
+
+    @kernel
+    def prefetch(self, item: int) -> None:
+        prefetch(self.counts, item)
+        prefetch(self.updated, item)
 
     @kernel
     def _fading(self, item: int, events: int, now: float) -> Lanes:

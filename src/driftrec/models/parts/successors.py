@@ -7,6 +7,7 @@ import numpy as np
 from driftrec.compiled import Axis, State, column, kernel, require
 from driftrec.compiled.lanes import LANES, at_least, highest, load, lowest_bit, matches, padded
 from driftrec.compiled.random import Random
+from driftrec.compiled.words import prefetch
 
 RESCALE_AT = 2.0**30
 
@@ -30,6 +31,14 @@ class Successors(State):
         self.evidence = column(items, np.float64)  # the same, as they were given
         self.items = column(items, np.int32, self.width, points_into=items)
         self.weights = column(items, np.float32, self.width)
+
+    @kernel
+    def prefetch(self, row: int) -> None:
+        prefetch(self.items, row)
+        prefetch(self.weights, row)
+        prefetch(self.sizes, row)
+        prefetch(self.totals, row)
+        prefetch(self.evidence, row)
 
     @kernel
     def place(self, row: int, item: int) -> int:
