@@ -53,7 +53,9 @@ def recommend_many(
         n = max(min(n, engine.store.items.rows.size - offset), 0)
         if len(users) * n > MOST_ROWS:
             raise InputError(f"That is over {MOST_ROWS:,} rows. Ask for fewer users at a time, or a smaller n.")
-        readers = [Reader(engine.core, engine.rules.repeats) for _ in range(threads)]
+        spare = lister.spare_readers
+        readers = [spare.pop() if spare else Reader(engine.core, engine.rules.repeats) for _ in range(threads)]
+        readers[0].ranking.filters.restricted, readers[0].variety.share = False, 1.0
         excluded = NOTHING
         for reader in readers if filters else ():
             excluded = lister.narrow(reader, filters)  # type: ignore[arg-type]
@@ -72,6 +74,7 @@ def recommend_many(
 
     with ThreadPoolExecutor(threads) as pool:
         engine.in_turns(len(users) if n else 0, work, progress)
+    spare += readers
     rows, places = np.nonzero(np.arange(n) < lists.lengths[:, None])
     return pl.DataFrame(
         {

@@ -78,6 +78,7 @@ class Lister:
     def __init__(self, engine: Engine, item_ids: ItemIds) -> None:
         self.engine, self.item_ids = engine, item_ids
         self.reader = Reader(engine.core, engine.rules.repeats)
+        self.spare_readers: list[Reader] = []  # for bulk lists; making one takes a millisecond
         self._source = (FALLBACK, engine.spec.name).__getitem__
         self.members = lru_cache(maxsize=256)(self._members)
 

@@ -297,6 +297,9 @@ class Recommender:
         with self._engine.writing, self._engine.turn():
             if (slot := self._store.users.find(user_id)) != ABSENT:
                 self._engine.core.erase_user(slot)
+                self._engine.core.query.wipe()
+                for reader in (self._lister.reader, *self._lister.spare_readers):
+                    reader.query.wipe()
             return slot != ABSENT
 
     def delete_item(self, item: Id) -> bool:

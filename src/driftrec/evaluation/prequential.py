@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,7 @@ def evaluate(
         raise SettingError("n must be 1 or more.")
     if not (isinstance(warm_up, int | float) and 0 <= warm_up < 1):
         raise SettingError(f"warm_up must be a share from 0 to below 1, not {quoted(warm_up)}.")
+    models = list(models) if isinstance(models, Iterator) else models
     specs_for(models)  # A mistyped spec is refused before a long file is read.
     log = as_events(events)
     tally = rules.require_positives(log.table)

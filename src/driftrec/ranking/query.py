@@ -44,6 +44,10 @@ class Query(State):
             self.weights[k] = self.store.kinds.weights[histories.kinds[at]]
             position = histories.before(position)
 
+    def wipe(self) -> None:
+        """Overwrite the copy of whichever history was last asked about."""
+        self.items[:] = self.times[:] = self.sessions[:] = self.weights[:] = 0
+
     @kernel
     def holds(self, item: int, within: int) -> bool:
         found = False

@@ -43,7 +43,7 @@ class Ranking(State):
     @kernel
     def begin(self, n: int, target: int) -> None:
         self.filters.begin_list()
-        self.n, self.target = n, target
+        self.n, self.target = min(n, len(self.items)), target
         self.count = self.closed = 0
         self.floor, self.floor_item = -math.inf, 0
         self.aimed = self.settled = False

@@ -82,7 +82,7 @@ class Sources(State):
     def _link(self, item: int, weight: float, query: Query, visit: int) -> None:
         for k in range(min(query.count, REACH)):
             earlier = query.items[k]
-            link = weight * (1.0 if k < visit else ACROSS_VISITS) / ((k + 1) * (1 + k / 10))
+            link = weight * (1.0 if k < visit else ACROSS_VISITS) / ((k + 1) * (1 + k / 5))
             self.near.add(earlier, item, link)
             if earlier != item:
                 self.near.add(item, earlier, link * BACKWARD)

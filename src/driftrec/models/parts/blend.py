@@ -60,7 +60,7 @@ class Blend(State):
             fixed(np.float32, HIDDEN),
         )
         self.lessons = counter(0)
-        self.gate_rate, self.network_rate = 0.7, 0.12
+        self.gate_rate, self.network_rate = 0.9, 0.16
         self.chances = fixed(np.float32, most + LANES, saved=False)
         self.by_feature = fixed(np.float32, width, saved=False)
         self.by_unit = fixed(np.float32, 2, HIDDEN, saved=False)  # for one candidate, and for all

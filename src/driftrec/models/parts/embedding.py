@@ -10,7 +10,7 @@ from driftrec.models.parts.reservoir import Reservoir
 
 MOST_AT_ONCE = 64  # items in one step
 SAMPLE = 32  # an event's item and its negatives
-RATE = 1.7
+RATE = 1.4
 DEVIATION = 0.1  # of a new vector's coordinates
 FIRST_EFFORT = 0.5  # Keeps Adagrad's first steps from being full-sized however small the gradient.
 

@@ -8,7 +8,7 @@ from driftrec.compiled import Array, State, counter, fixed, kernel, require
 from driftrec.compiled.lanes import LANES, load, multiply_add, padded, spread, store
 from driftrec.compiled.vectors import add_scaled, clear, dot
 
-DAMPING = 0.05  # of the mean of the diagonal
+DAMPING = 0.12  # of the mean of the diagonal
 MEMORY = 2000  # vectors in a running mean
 
 
