@@ -67,7 +67,8 @@ def test_an_embedding_learns_what_goes_together(tied):
         embedding.welcome(item)
     for group, first, second in random.integers([4, 10, 10], size=(3000, 3)).tolist():
         embedding.negatives.draw_against(10 * group + second)
-        embedding.learn(np.full(16, 10 * group + first, np.int32), np.ones(16, np.float32), 1)
+        taste = embedding.causes.values[10 * group + first].copy()
+        embedding.learn(np.full(16, 10 * group + first, np.int32), np.ones(16, np.float32), 1, taste)
     scores = embedding.causes.values[:40] @ embedding.effects.values[:40].T
     assert (np.argsort(-scores)[:, :10] // 10 == np.arange(40)[:, None] // 10).all()
 

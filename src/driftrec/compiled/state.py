@@ -122,12 +122,12 @@ class State(metaclass=_LaidOut):
         self.columns = {name: value for name, value in declared.items() if isinstance(value, Column)}
         self.counters = [name for name, value in declared.items() if isinstance(value, Counter)]
         self._nested = {name: value for name, value in declared.items() if isinstance(value, State)}
+        views = {name: value.buffer.view() for name, value in self.columns.items()}
         borrowed = {name: value for name, value in declared.items() if isinstance(value, np.ndarray)}
         self.numba_type = state_type(
             type(self),
             {name: type_of(value) for name, value in numbers.items()}
-            | {name: type_of(value.buffer.view()) for name, value in self.columns.items()}
-            | {name: type_of(value) for name, value in borrowed.items()}
+            | {name: type_of(array) for name, array in (views | borrowed).items()}
             | {name: value.numba_type for name, value in self._nested.items()},
         )
         self._words = np.zeros(self.numba_type.words + 1, np.int64)
@@ -140,10 +140,9 @@ class State(metaclass=_LaidOut):
             setattr(self, name, value)
         for name, state in self._nested.items():
             self._words[offsets[name]] = state.address
-        for name, array in borrowed.items():
+        for name, array in (views | borrowed).items():
             self._expose(name, array)
-        for name, declaration in self.columns.items():
-            self._expose(name, declaration.buffer.view())
+        for declaration in self.columns.values():
             if declaration.axis is not None:
                 declaration.axis.followers.add(self)
 
@@ -173,7 +172,8 @@ class State(metaclass=_LaidOut):
     def make_room(self) -> None:
         """Grow each axis on which a kernel's `reserve` failed."""
         for axis in self._axes:
-            axis.grow(axis.wanted)
+            if axis.wanted >= axis.capacity:
+                axis.grow(axis.wanted)
 
     @functools.cached_property
     def _axes(self) -> list["Axis"]:
@@ -189,7 +189,7 @@ class Axis(State):
 
     def __init__(self) -> None:
         self.size = counter(0)
-        self.capacity = 1024
+        self.capacity = 4096
         self.wanted = 0
         self.limit = MOST_ROWS
         self.followers: weakref.WeakSet[State] = weakref.WeakSet()

@@ -46,7 +46,9 @@ def find_header(splits: Mapping[str, Sequence[Sequence[str | None]]], layout: La
     if not rows:
         return None
     rows.sort(key=lambda row: row.first_row)
-    best = max(rows, key=lambda row: layout.fit(row.names))
+    widest = max(len(row.names) for row in rows)
+    plain = len(rows[0].names) == widest and layout.fit(rows[0].names) > 1  # as most files are
+    best = rows[0] if plain else max(rows, key=lambda row: layout.fit(row.names))
     if layout.fit(best.names) and not all(name.isdigit() for name in best.names):
         return best
     for row in rows:

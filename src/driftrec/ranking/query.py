@@ -49,13 +49,6 @@ class Query(State):
         self.items[:] = self.times[:] = self.sessions[:] = self.weights[:] = 0
 
     @kernel
-    def holds(self, item: int, within: int) -> bool:
-        found = False
-        for k in range(min(self.count, within)):
-            found |= self.items[k] == item
-        return found
-
-    @kernel
     def add_earlier(self, item: int) -> None:
         """Extend an anonymous history into the past."""
         self.length += 1

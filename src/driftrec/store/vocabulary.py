@@ -22,7 +22,7 @@ class Vocabulary(State):
         # nobody can choose ids that collide. No result depends on it, and loading rebuilds it.
         self.key = secrets.randbits(62)
         self.table = Axis()
-        self.mask = self.table.capacity - 1
+        self.mask = 1023
         self.buckets = column(self.table, np.int32, saved=False)  # 1 + a slot, or 0
         self.hashes = column(self.rows, np.int64, saved=False)
 

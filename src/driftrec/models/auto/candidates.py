@@ -17,7 +17,7 @@ from driftrec.compiled.lanes import (
     total,
 )
 from driftrec.compiled.vectors import NOWHERE, largest
-from driftrec.models.auto.features import NEAR_GENTLE, NEXT_FADING, TWO_STEPS
+from driftrec.models.auto.features import NEAR_GENTLE, NEAR_STEEP, NEXT_FADING, TWO_STEPS
 from driftrec.models.parts.successors import Successors
 
 FAINT = 0.5  # of the mean support, where there are at least PLENTY of candidates; less where there are fewer
@@ -38,7 +38,7 @@ class Candidates(State):
         self.count = 0
         # Those that the user may be shown, with their rough scores.
         self.open_items = fixed(np.int32, most + LANES, saved=False)
-        self.rough = fixed(np.float32, most + LANES, saved=False)
+        self.rough = fixed(np.float32, most + 2 * LANES, saved=False)
         self.open_count = 0
         self.unlinked = 0  # The first are candidates whether or not a row names them.
 
@@ -93,6 +93,24 @@ class Candidates(State):
     def features(self, item: int) -> Lanes:
         floors = load(_FLOORS, 0)
         return (rough_log2(load(self.sums[self.places[item]], 0) + floors) - rough_log2(floors)) * 0.25
+
+    @kernel
+    def strongest(self, but: Array, items: Array, strengths: Array) -> None:
+        """Fill `items` with the strongest successors of the last few items, other than `but`. Strength 0 is none."""
+        sums, all_strengths, end = self.sums, self.rough, self.count + 1
+        for place in range(end):
+            all_strengths[place] = sums[place, NEAR_STEEP] + sums[place, NEXT_FADING] * _HALF
+        store(all_strengths, end, spread(0))
+        for item in but:
+            all_strengths[self.places[item]] = 0
+        for k in range(len(items)):
+            strengths[k], place = largest(all_strengths, end), 0
+            for at in range(0, end, LANES):
+                found = at_least(load(all_strengths, at), strengths[k])
+                if found:
+                    place = at + lowest_bit(found)
+                    break
+            items[k], all_strengths[place] = self.items[place], 0
 
     @kernel
     def drop_faint(self) -> int:

@@ -76,11 +76,13 @@ class AutoLearner(Learner):
         if query.count:
             if events % min(1 + events // THINNING, SPARSEST) == 0:
                 self._teach_blend(query, event.item)
-            slate.situation.take(query)
+            if slate.prepared_at != events:
+                slate.situation.take(query)
+                self.sources.sum_tastes(query, slate.situation, slate.tastes)
             silence = max(query.time - query.times[0], 0.0)
             if silence < VISIT:
                 self.pace += (math.log2(1 + silence) - self.pace) * max(1 / (events + 1), 0.001)
-        self.sources.learn(event, query, slate.situation)
+        self.sources.learn(event, query, slate.situation, slate.tastes)
 
     @kernel
     def _teach_blend(self, query: Query, item: int) -> None:
@@ -90,6 +92,7 @@ class AutoLearner(Learner):
         if self.filters.is_open(item):
             if slate.prepared_at != self.store.events:
                 slate.prepare(query, self.filters)
+                slate.prepared_at = self.store.events
             chosen = slate.place(item)
             if chosen >= 0:
                 self.blend.learn(slate.scoring, slate.count, chosen)

@@ -17,7 +17,7 @@ from driftrec.ranking import Query, Ranking
 from driftrec.ranking.filters import Filters
 
 SHORTLIST = 64
-CACHED_ITEMS = 8192  # The pulses of fewer stay in the processor's cache.
+CACHED_ITEMS = 8192  # The pulses and vectors of fewer stay in the processor's cache.
 MOST_CHOICES = 1024  # Of the items that a filter allows, this many of the most popular are scored, candidates or not.
 OPTIMISM = 1.0  # A fresh item's odds are learned while it is seldom shown, so lists double them.
 
@@ -40,7 +40,7 @@ class Slate(State):
         self.log_total = 0.0  # log2 of the sum of 2^score over the shortlist
         self.block = fixed(np.float32, LANES + 1, LANES, saved=False)
         self.by_count = fixed(np.int64, 64, saved=False)
-        self.prepared_at = -1  # the count of events, while learning may reuse what evaluation just computed
+        self.prepared_at = -1  # the count of events when the slate was made, if learning may reuse it
 
     def start(self) -> None:
         self.block[LANES] = 1
@@ -52,7 +52,7 @@ class Slate(State):
         self.situation.take(query)
         sources.describe(query, self.situation, self.scoring.context)
         self.blend.take_context(self.scoring)
-        for k in range(self.situation.count):
+        for k in range(self.situation.count if sources.store.items.rows.size > CACHED_ITEMS else 0):
             sources.prefetch_vectors(query.items[k])
         sources.propose(query, self.situation, self.tastes, self.candidates)
         sources.sum_tastes(query, self.situation, self.tastes)

@@ -61,7 +61,8 @@ class Sources(State):
         return (NEAR_ROWS + SECOND_STEPS) * self.near.width + NEXT_ROWS * NEXT_WIDTH + LONGEST_WINDOW + HOT + STEADY
 
     @kernel
-    def learn(self, event: Event, query: Query, situation: Situation) -> None:
+    def learn(self, event: Event, query: Query, situation: Situation, tastes: Tastes) -> None:
+        """Unless the query is empty, the situation and the tastes are its own."""
         held, item = self.store, event.item
         repeat = held.seen.marks(event.user, item) != 0
         within = query.count > 0 and same_visit(event.session, event.time, query.sessions[0], query.times[0])
@@ -72,8 +73,8 @@ class Sources(State):
         if query.count:
             weight = np.sqrt(held.kinds.weights[event.kind]) * (OF_A_REPEAT if repeat and not held.repeats else 1.0)
             self._link(item, weight, query, situation.visit if within else 0)
-            self.sequence.learn(query.items, situation.fading, situation.count)
-            self.kinship.learn(query.items, situation.fading, situation.count)
+            self.sequence.learn(query.items, situation.fading, situation.count, tastes.sequence[0])
+            self.kinship.learn(query.items, situation.fading, situation.count, tastes.kinship[0])
         self.pulse.add(item, held.events, held.clock.now, query.length, within, repeat)
         self.hot.update(item, self.pulse.standing(item, FAST))
         self.steady.update(item, self.pulse.standing(item, SLOW))
@@ -161,18 +162,9 @@ class Sources(State):
     @kernel
     def _choose_second_step(self, query: Query, tastes: Tastes, candidates: Candidates) -> None:
         """The strongest successors so far. Their own rows reach further where the data is thin."""
-        best, sums, hops = tastes.best, tastes.best_sums, self.second_steps
-        sums[:] = 0
-        for place in range(1, candidates.count + 1):
-            strength = candidates.sums[place, f.NEAR_STEEP] + candidates.sums[place, f.NEXT_FADING] / 2
-            if hops and strength > sums[hops - 1] and not query.holds(candidates.items[place], NEAR_ROWS):
-                at = hops - 1
-                while at and sums[at - 1] < strength:
-                    best[at], sums[at] = best[at - 1], sums[at - 1]
-                    at -= 1
-                best[at], sums[at] = candidates.items[place], strength
-        for k in range(hops):
-            self.near.prefetch(best[k])
+        candidates.strongest(query.items[: min(query.count, NEAR_ROWS)], tastes.best, tastes.best_sums)
+        for item in tastes.best:
+            self.near.prefetch(item)
 
     @kernel
     def _take_second_step(self, tastes: Tastes, candidates: Candidates) -> None:

@@ -23,7 +23,7 @@ from driftrec.models.parts.weights import Weights, multiply
 
 HIDDEN = 2 * LANES
 BATCH = 32  # lessons to a step
-DRAWS = 8  # The network learns from this many candidates of a lesson, drawn by their shares.
+DRAWS = 5  # The network learns from this many candidates of a lesson, drawn by their shares.
 
 
 class Scoring(State):

@@ -93,7 +93,6 @@ class Embedding(State):
         self.causes = Vectors(items, factors)
         self.effects = self.causes if tied else Vectors(items, factors)
         self.errors = fixed(np.float32, SAMPLE, saved=False)
-        self.taste = fixed(np.float32, self.causes.width, saved=False)
         self.gradient = fixed(np.float32, self.causes.width, saved=False)
 
     @kernel
@@ -101,14 +100,13 @@ class Embedding(State):
         self.negatives.random.fill_normal(self.causes.values[item], self.causes.factors, DEVIATION)
 
     @kernel
-    def learn(self, items: Array, weights: Array, count: int) -> None:
-        """Learn that this history led to the first item of the negatives' sample."""
+    def learn(self, items: Array, weights: Array, count: int, taste: Array) -> None:
+        """Learn that this history, whose causes add up to `taste`, led to the first item of the negatives' sample."""
         sample, errors = self.negatives.sample, self.errors
-        self.causes.add_up(items, weights, count, self.taste)
         for at in range(0, len(sample), LANES):
-            store(errors, at, self.effects.products(sample, at, self.taste))
+            store(errors, at, self.effects.products(sample, at, taste))
         softmax(errors, len(sample), errors)
         errors[0] -= 1
         self.effects.add_up(sample, errors, len(sample), self.gradient)
-        self.effects.descend(sample, errors, len(sample), self.taste)
+        self.effects.descend(sample, errors, len(sample), taste)
         self.causes.descend(items, weights, count, self.gradient)
