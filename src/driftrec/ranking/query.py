@@ -4,7 +4,7 @@ import numpy as np
 
 from driftrec.compiled import State, fixed, kernel
 from driftrec.store import Store
-from driftrec.store.histories import CHUNK
+from driftrec.store.histories import CHUNK, CHUNK_BITS
 from driftrec.store.vocabulary import ABSENT
 
 LONGEST_WINDOW = 200
@@ -35,7 +35,7 @@ class Query(State):
         self.count = min(self.length, window)
         position = histories.newest[user] if self.count else 0
         for k in range(self.count):
-            at = position // CHUNK, position % CHUNK
+            at = position >> CHUNK_BITS, position & CHUNK - 1
             self.items[k], self.times[k], self.sessions[k] = (
                 histories.items[at],
                 histories.times[at],

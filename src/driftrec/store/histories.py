@@ -4,7 +4,8 @@ import numpy as np
 
 from driftrec.compiled import Array, Axis, Slots, State, column, kernel, require
 
-CHUNK = 4  # events; larger chunks waste memory on short histories, smaller ones slow the walk back
+CHUNK_BITS = 2
+CHUNK = 1 << CHUNK_BITS  # events; larger chunks waste memory on short histories, smaller ones slow the walk back
 LAST_SECOND = 2**32 - 1
 
 
@@ -50,7 +51,7 @@ class Histories(State):
     @kernel
     def before(self, position: int) -> int:
         """The position of the same user's previous event, if there is one."""
-        return position - 1 if position % CHUNK else int(self.earlier[position // CHUNK]) * CHUNK + CHUNK - 1
+        return position - 1 if position & CHUNK - 1 else int(self.earlier[position >> CHUNK_BITS]) * CHUNK + CHUNK - 1
 
     @kernel
     def extend(self, user: int) -> int:

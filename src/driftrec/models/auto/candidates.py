@@ -115,14 +115,21 @@ class Candidates(State):
     @kernel
     def drop_faint(self) -> int:
         """Write the candidates to `open_items`, less those that the rows barely support, and return how many."""
-        sums, support, unlinked, count, mass = self.sums, self.rough, self.unlinked, 0, np.float32(0)
-        for place in range(unlinked + 1, self.count + 1):
+        sums, support, unlinked, end = self.sums, self.rough, self.unlinked, self.count + 1
+        for place in range(unlinked + 1, end):
             support[place] = sums[place, NEAR_GENTLE] + sums[place, NEXT_FADING] + sums[place, TWO_STEPS] * _HALF
-            mass += support[place]
+        store(support, end, spread(0))
+        masses = spread(0)
+        for at in range(unlinked + 1, end, LANES):
+            masses = masses + load(support, at)
+        mass, count = total(masses), unlinked
         bar = np.float32(FAINT * mass / max(self.count - unlinked, 1) * min(self.count / PLENTY, 1.0) ** 2)
-        for place in range(1, self.count + 1):
-            self.open_items[count] = self.items[place]
-            count += (place <= unlinked) | (support[place] >= bar)
+        items, open_items = self.items, self.open_items
+        for place in range(unlinked):
+            open_items[place] = items[1 + place]
+        for place in range(unlinked + 1, end):
+            open_items[count] = items[place]
+            count += support[place] >= bar
         return count
 
     @kernel

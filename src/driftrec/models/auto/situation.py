@@ -66,11 +66,12 @@ class Situation(State):
             self.fading[k] = nearness / (k + 1)
             self.flat[k] = query.weights[k] ** 2
             squares, flat_squares = squares + self.fading[k] ** 2, flat_squares + self.flat[k] ** 2
+        fading_scale, flat_scale = 1 / math.sqrt(squares), 1 / math.sqrt(flat_squares)
         for k in range(count):
             heard = query.items[k] != query.muted
             self.heard[k], self.types[k] = heard, query.weights[k]
-            self.fading[k] *= heard * (1 / math.sqrt(squares))
-            self.flat[k] *= heard * (1 / math.sqrt(flat_squares))
+            self.fading[k] *= heard * fading_scale
+            self.flat[k] *= heard * flat_scale
 
     @kernel
     def describe(self, query: Query, evidence: float, followed: float, repeating: float, context: Array) -> None:

@@ -37,7 +37,7 @@ class Slate(State):
         self.scoring = Scoring(blend, most)
         self.items = fixed(np.int32, most + 2 * LANES, saved=False)
         self.count = 0
-        self.log_total = 0.0  # log2 of the sum of 2^score over the shortlist
+        self.log_total = 0.0  # log2 of the sum of 2^score over the shortlist, for newcomers
         self.block = fixed(np.float32, LANES + 1, LANES, saved=False)
         self.by_count = fixed(np.int64, 64, saved=False)
         self.prepared_at = -1  # the count of events when the slate was made, if learning may reuse it
@@ -59,6 +59,11 @@ class Slate(State):
         self._screen(filters)
         self.count = self.candidates.shortlist(SHORTLIST, self.items)
         self.score(query, 0)
+        if sources.store.items.profiles.described:
+            self._add_up_odds()
+
+    @kernel
+    def _add_up_odds(self) -> None:
         best, sums = largest(self.scoring.scores, self.count), spread(0)
         for at in range(0, self.count, LANES):
             sums = sums + exp2(load(self.scoring.scores, at) - best)
@@ -128,10 +133,12 @@ class Slate(State):
 
     @kernel
     def _offer_from(self, first: int, ranking: Ranking) -> None:
-        counts = self.sources.store.items.counts
+        counts, scores = self.sources.store.items.counts, self.scoring.scores
         for k in range(first, self.count):
-            if self.scoring.scores[k] >= ranking.floor and counts[self.items[k]]:
-                ranking.offer(self.items[k], float(self.scoring.scores[k]))
+            if ranking.settled:
+                break
+            if scores[k] >= ranking.floor and counts[self.items[k]]:
+                ranking.offer(self.items[k], float(scores[k]))
 
     @kernel
     def _append_choices(self, filters: Filters) -> None:

@@ -25,7 +25,7 @@ class Reservoir(State):
 
     @kernel
     def draw(self) -> int:
-        return int(self.items[self.random.below(min(self.offered, len(self.items)))])
+        return int(self.items[self.random.bits() * min(self.offered, len(self.items)) >> 32])
 
     def restored(self) -> None:
         require(self.offered >= 0, "the count of sampled events")
