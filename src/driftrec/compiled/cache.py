@@ -32,7 +32,7 @@ def cache_folder() -> Path:
 
 @functools.cache
 def _announce() -> None:
-    log.warning("Compiling driftrec's kernels for this machine. It takes some seconds, once for each model.")
+    log.warning("Compiling driftrec's kernels for this machine. It takes some seconds, and the result is kept.")
 
 
 class KernelCache(NullCache):  # type: ignore[misc]

@@ -90,7 +90,8 @@ class Slate(State):
         sources, held, rows = self.sources, self.sources.store, self.scoring.features
         first &= -LANES
         for k in range(first, self.count):
-            sources.prefetch_vectors(self.items[k])
+            if held.items.rows.size > CACHED_ITEMS:
+                sources.prefetch_vectors(self.items[k])
             store(rows[k], 0, self.candidates.features(self.items[k]))
             store(rows[k], f.PULSE, sources.pulse.features(self.items[k], held.events, held.clock.now))
         for at in range(first, self.count, LANES):
