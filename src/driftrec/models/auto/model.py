@@ -56,7 +56,7 @@ class AutoLearner(Learner):
     def start(self) -> None:
         """A plain mixture, for the time before the blend has learned anything."""
         for gate in (self.blend.gate, self.blend.rough_gate):
-            gate.values[0, [f.NEAR_GENTLE, f.NEAR_TYPED, f.NEXT_LAST, f.PULSE + FAST, f.PULSE + SLOW]] = 1
+            gate.values[0, [f.NEAR_GENTLE, f.NEAR_TYPED, f.NEXT_LAST, f.PULSE + FAST, f.PULSE + SLOW]] = 2, 2, 1, 1, 1
         self.blend.gate.values[0, [f.SEQUENCE, f.KINSHIP, f.CATEGORY, f.VECTOR]] = 0.5
 
     def new_scratch(self) -> Slate:

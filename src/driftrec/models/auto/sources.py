@@ -146,7 +146,7 @@ class Sources(State):
             per_weight, per_entry, evidence = shares[0], shares[1], self.near.evidence[row] + PRIOR
             clear(per_weight)
             per_weight[f.NEAR_LAST], per_weight[f.NEAR_SECOND] = share * (k == 0), share * (k == 1)
-            per_weight[f.NEAR_TYPED] = share * 0.7**k * situation.types[k]
+            per_weight[f.NEAR_TYPED] = share * 0.7**k * max(situation.types[k] - 1, 0)
             per_weight[f.NEAR_STEEP] = share * 0.5**k
             per_weight[f.NEAR_GENTLE] = share * 0.8**k * situation.nearness[k] / 2
             per_weight[f.NEAR_FLAT] = share / rows
