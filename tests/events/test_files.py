@@ -235,6 +235,14 @@ def test_a_null_like_user_with_many_rows_raises_a_question(write):
     assert len(read_events(log("0", 41))) == 2000
 
 
+def test_values_that_no_column_can_hold_are_refused():
+    with pytest.raises(InputError, match="not valid Unicode"):
+        read_events({"user": ["\ud800"], "item": ["a"]})
+    for row in ({"category": {"room": 1}}, {"vector": [[1.0], [2.0]]}):
+        with pytest.raises(InputError, match="flat list"):
+            read_items([{"item": "a"} | row])
+
+
 def test_catalogues(write):
     movies = write('0002844::Fantômas: "À l\'ombre"::Crime|Drama\n9::Old::\n'.encode("cp1252"))
     assert list(read_items(movies).rows()) == [

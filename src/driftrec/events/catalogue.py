@@ -99,14 +99,14 @@ def _cleaned(sheet: Sheet) -> pl.DataFrame:
         sheet.replace("hidden", truth, truth.is_null(), "is neither true nor false")
     if "category" in sheet:
         lists = sheet["category"]
-        lists = lists.cast(pl.List(pl.String)) if lists.dtype.is_nested() else _text(lists).str.split("|")
+        lists = lists.cast(pl.List(pl.String)) if _is_flat_list(lists) else _text(lists).str.split("|")
         name = pl.element().str.strip_chars()
         lists = lists.list.eval(name.filter(name != "").unique(maintain_order=True))
         too_long = lists.list.eval(pl.element().str.len_bytes() > LONGEST_ID).list.any()
         sheet.replace("category", lists, too_long, f"names a category in over {LONGEST_ID:,} bytes")
     if "vector" in sheet:
         raw = sheet["vector"]
-        parts = raw if raw.dtype.is_nested() else _text(raw).str.extract_all(r"[^\[\]()\s,;|]+")
+        parts = raw if _is_flat_list(raw) else _text(raw).str.extract_all(r"[^\[\]()\s,;|]+")
         vectors = parts.cast(pl.List(pl.Float64), strict=False)
         unreadable = vectors.list.eval(~pl.element().is_finite().fill_null(False)).list.any()
         vectors = vectors.to_frame().select(pl.when(pl.col("vector").list.len() > 0).then("vector")).to_series()
@@ -118,9 +118,13 @@ def _cleaned(sheet: Sheet) -> pl.DataFrame:
     return sheet.table.drop("row").rename(kept)
 
 
+def _is_flat_list(values: pl.Series) -> bool:
+    return isinstance(values.dtype, pl.List | pl.Array) and not values.dtype.inner.is_nested()
+
+
 def _text(values: pl.Series) -> pl.Series:
     if values.dtype.is_float():  # as pandas stores integers with gaps
         return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if values.dtype.is_nested():
-        raise InputError(f"The catalogue's {values.name} holds {values.dtype}, not text.")
+        raise InputError(f"The catalogue's {values.name} holds {values.dtype}, not text or a flat list.")
     return values.cast(pl.String)

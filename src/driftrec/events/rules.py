@@ -3,8 +3,9 @@
 import datetime
 import enum
 import math
+import numbers
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -65,6 +66,8 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             if key in ("event_types", "exclude_events") and value is not None:
                 several = isinstance(value, Iterable) and not isinstance(value, str)
                 options[key] = sorted(map(str, value if several else [value]))
+            elif isinstance(value, Mapping):
+                options[key] = {str(k): float(v) if isinstance(v, numbers.Real) else v for k, v in value.items()}
             elif isinstance(value, datetime.timedelta):
                 options[key] = value.total_seconds()
             elif hasattr(value, "item"):

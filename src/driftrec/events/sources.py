@@ -56,7 +56,10 @@ def _paths(given: Sequence[Any]) -> list[str]:
 
 
 def _sheet(names: Sequence[str], fetch: Any, layout: Layout, options: FileOptions, first: int = 0) -> Sheet:
-    table, columns = select(TABLE, names, fetch, layout)
+    try:
+        table, columns = select(TABLE, names, fetch, layout)
+    except UnicodeEncodeError as error:
+        raise InputError(f"The table holds {quoted(error.object)}, which is not valid Unicode.") from None
     for role in [role for role, dtype in table.schema.items() if dtype == pl.Object]:
         table = table.with_columns(pl.Series(role, [_as_text(value, role) for value in table[role]], pl.String))
     return Sheet(TABLE, table, columns, lambda row: f"index {first + row}", False, True, options.skip_bad_rows)
