@@ -55,12 +55,13 @@ def recommend_many(
             raise InputError(f"That is over {MOST_ROWS:,} rows. Ask for fewer users at a time, or a smaller n.")
         spare = lister.spare_readers
         readers = [spare.pop() if spare else Reader(engine.core, engine.rules.repeats) for _ in range(threads)]
-        readers[0].ranking.filters.restricted, readers[0].variety.share = False, 1.0
         excluded = NOTHING
         for reader in readers if filters else ():
             excluded = lister.narrow(reader, filters)  # type: ignore[arg-type]
     lists, ids = Lists(len(users), n, offset, time, excluded), TextColumn(users)
-    lists.restricted, lists.share = readers[0].ranking.filters.restricted, readers[0].variety.share
+    if filters:
+        lists.restricted = filters.include is not None or filters.categories is not None
+        lists.share = filters.category_share
 
     def work(start: int, stop: int) -> None:
         bounds = itertools.pairwise(start + (stop - start) * k // threads for k in range(threads + 1))

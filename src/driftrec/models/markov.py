@@ -4,13 +4,11 @@ from typing import Annotated, ClassVar
 
 from driftrec.compiled import State, kernel
 from driftrec.models.learner import Learner
-from driftrec.models.parts.successors import Successors
+from driftrec.models.parts.successors import PRIOR, Successors
 from driftrec.models.parts.tally import Tally
 from driftrec.models.spec import Spec, setting
 from driftrec.ranking import LONGEST_WINDOW, Query, Ranking
 from driftrec.store import Event, Store
-
-PRIOR = 5.0  # added to a row's total, so that a row with little evidence says little
 
 
 class Markov(Spec, frozen=True, kw_only=True):

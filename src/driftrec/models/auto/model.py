@@ -16,6 +16,7 @@ from driftrec.models.learner import Learner
 from driftrec.models.parts.blend import Blend
 from driftrec.models.parts.newcomers import Newcomers
 from driftrec.models.parts.pulse import FAST, SLOW
+from driftrec.models.parts.successors import PRIOR
 from driftrec.models.spec import Spec, setting
 from driftrec.ranking import LONGEST_WINDOW, Query, Ranking
 from driftrec.ranking.filters import Filters
@@ -133,7 +134,8 @@ class AutoLearner(Learner):
         near = self.sources.near
         for at in range(near.sizes[item]):
             other = near.items[item, at]
-            ranking.offer(other, near.weights[item, at] / math.sqrt((near.totals[item] + 5) * (near.totals[other] + 5)))
+            both = (near.totals[item] + PRIOR) * (near.totals[other] + PRIOR)
+            ranking.offer(other, near.weights[item, at] / math.sqrt(both))
         if self.store.items.profiles.has_any(item) and ranking.close_section():
             items, likeness, size = scratch.items, scratch.tastes.likeness, self.store.items.rows.size
             items[0] = item

@@ -48,7 +48,6 @@ class Situation(State):
         self.ended = False
         self.nearness = fixed(np.float32, TASTE_WINDOW, saved=False)  # falls at each break between visits
         self.heard = fixed(np.float32, TASTE_WINDOW, saved=False)  # 1, or 0 if muted
-        self.types = fixed(np.float32, TASTE_WINDOW, saved=False)  # the weights of the types
         self.fading = fixed(np.float32, TASTE_WINDOW, saved=False)  # weights of unit length, as 1 / distance
         self.flat = fixed(np.float32, TASTE_WINDOW, saved=False)  # the same, as the squares of the types' weights
 
@@ -69,7 +68,7 @@ class Situation(State):
         fading_scale, flat_scale = 1 / math.sqrt(squares), 1 / math.sqrt(flat_squares)
         for k in range(count):
             heard = query.items[k] != query.muted
-            self.heard[k], self.types[k] = heard, query.weights[k]
+            self.heard[k] = heard
             self.fading[k] *= heard * fading_scale
             self.flat[k] *= heard * flat_scale
 

@@ -12,7 +12,7 @@ from driftrec.models.auto.situation import Situation, same_visit
 from driftrec.models.parts.embedding import Embedding, Negatives
 from driftrec.models.parts.newcomers import Likeness
 from driftrec.models.parts.pulse import FAST, SLOW, Leaders, Pulse
-from driftrec.models.parts.successors import Successors
+from driftrec.models.parts.successors import PRIOR, Successors
 from driftrec.ranking import LONGEST_WINDOW, Query
 from driftrec.store import Event, Store
 
@@ -21,7 +21,6 @@ REACH, NEXT_REACH = 8, 2
 NEXT_WIDTH, NEXT_MEMORY = 16, 30.0
 BACKWARD = 0.7  # the weight of a link against the order of events
 ACROSS_VISITS = 0.35
-PRIOR = 5.0  # added to the evidence of a `near` row
 OF_A_REPEAT = 0.3  # Where lists hold no repeats, a return to an item says little about what they should hold.
 
 NEAR_ROWS, NEXT_ROWS = 6, 3  # last items whose rows a query reads
@@ -123,7 +122,7 @@ class Sources(State):
         for k in range(min(query.count, self.next_rows)):
             self._add_next_row(query.items[k], k, situation, tastes.shares[0], candidates)
         for k in range(rows):
-            self._add_near_row(query.items[k], k, rows, situation, tastes.shares, candidates)
+            self._add_near_row(query, k, rows, situation, tastes.shares, candidates)
             if k == min(rows, SECOND_STEP_FROM) - 1:
                 self._choose_second_step(query, tastes, candidates)
         if rows:
@@ -139,14 +138,15 @@ class Sources(State):
 
     @kernel
     def _add_near_row(
-        self, row: int, k: int, rows: int, situation: Situation, shares: Array, candidates: Candidates
+        self, query: Query, k: int, rows: int, situation: Situation, shares: Array, candidates: Candidates
     ) -> None:
+        row = query.items[k]
         share = situation.heard[k] * self.near.share_per_weight(row, PRIOR)
         if share:
             per_weight, per_entry, evidence = shares[0], shares[1], self.near.evidence[row] + PRIOR
             clear(per_weight)
             per_weight[f.NEAR_LAST], per_weight[f.NEAR_SECOND] = share * (k == 0), share * (k == 1)
-            per_weight[f.NEAR_TYPED] = share * 0.7**k * max(situation.types[k] - 1, 0)
+            per_weight[f.NEAR_TYPED] = share * 0.7**k * max(query.weights[k] - 1, 0)
             per_weight[f.NEAR_STEEP] = share * 0.5**k
             per_weight[f.NEAR_GENTLE] = share * 0.8**k * situation.nearness[k] / 2
             per_weight[f.NEAR_FLAT] = share / rows

@@ -9,6 +9,7 @@ from driftrec.compiled.lanes import LANES, at_least, highest, load, lowest_bit, 
 from driftrec.compiled.random import Random
 from driftrec.compiled.words import prefetch
 
+PRIOR = 5.0  # added to a wide row's evidence, so that a row with little of it says little
 RESCALE_AT = 2.0**30
 
 
