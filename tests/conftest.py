@@ -15,7 +15,8 @@ settings.load_profile("seeded")
 # Tests of one model share a worker, so that it is compiled once.
 @pytest.fixture(params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in driftrec.models.MODELS])
 def model(request):
-    return request.param
+    """Each model's spec. One that needs a batch fit has it early enough for the small shop, and again later."""
+    return driftrec.models.parse_spec(request.param, start=450, refit_every=2000)
 
 
 @pytest.fixture(scope="session")

@@ -60,7 +60,7 @@ def test_strangers_get_the_labelled_fallback_and_nothing_is_stored(trained, shop
 
 def test_known_users_and_histories_get_the_models_own_list(trained, model):
     for found in (trained.recommend("u1"), trained.recommend(history=["f1", "unheard of"])):
-        assert found[0].source == model
+        assert found[0].source == model.name
     assert trained.recommend(history=["f1", "unheard of"]) == trained.recommend(history=["f1"])
 
 
@@ -232,9 +232,8 @@ def test_a_refused_event_or_batch_changes_nothing(trained, bad):
 
 
 def test_scores_stay_finite_under_abuse(model, shop):
-    extremes = {"learning_rate": 1e12, "factors": 200}
-    settings = [f"{key}={value}" for key, value in extremes.items() if key in driftrec.models.MODELS[model].settings()]
-    recommender = Recommender(f"{model}:{','.join(settings)}")
+    extremes = {"learning_rate": 1e12, "factors": 200, "start": 450, "refit_every": 100_000}
+    recommender = Recommender(driftrec.models.parse_spec(model.name, **extremes))
     recommender.learn_many(shop.events[:500])
     recommender.learn_many({"user": ["u1"] * 100_000, "item": ["f1"] * 100_000})
     lists = recommender.recommend_many(recommender.users(), 1000)

@@ -213,6 +213,10 @@ class Axis(State):
                 follower._follow(self, capacity)
             self.capacity = capacity
 
+    def resize(self, rows: int) -> None:
+        self.grow(rows)
+        self.size = rows
+
 
 class Slots(State):
     """Hands out the rows of an axis, reusing those that were given back."""

@@ -73,7 +73,7 @@ extending.register_model(StrType)(extending.models.ArrayModel)
 
 def array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
     array = context.make_array(kind)(context, builder)
-    strides = [WORD(kind.dtype.bitwidth // 8)]
+    strides = [WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
     for extent in reversed(shape[1:]):
         strides.insert(0, builder.mul(strides[0], extent))
     populate_array(array, data=address, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)

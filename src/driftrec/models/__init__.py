@@ -3,6 +3,7 @@
 from driftrec.models.auto import Auto
 from driftrec.models.isgd import ISGD
 from driftrec.models.markov import Markov
+from driftrec.models.mixture import Mixture
 from driftrec.models.popular import Popular
 from driftrec.models.raisgd import RAISGD
 from driftrec.models.spec import MODELS, Spec, parse_spec
@@ -10,4 +11,16 @@ from driftrec.models.trending import Trending
 
 DEFAULT = "auto"
 
-__all__ = ["DEFAULT", "ISGD", "MODELS", "RAISGD", "Auto", "Markov", "Popular", "Spec", "Trending", "parse_spec"]
+__all__ = [
+    "DEFAULT",
+    "ISGD",
+    "MODELS",
+    "RAISGD",
+    "Auto",
+    "Markov",
+    "Mixture",
+    "Popular",
+    "Spec",
+    "Trending",
+    "parse_spec",
+]

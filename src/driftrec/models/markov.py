@@ -59,11 +59,13 @@ class MarkovLearner(Learner):
             self._add_row(earlier, weight * (earlier != query.muted), scratch)
             weight *= self.decay
         scratch.offer(ranking)
+        scratch.clear()
 
     @kernel
     def similar(self, item: int, scratch: Tally, ranking: Ranking) -> None:
         self._add_row(item, 1.0, scratch)
         scratch.offer(ranking)
+        scratch.clear()
 
     @kernel
     def _add_row(self, row: int, weight: float, tally: Tally) -> None:

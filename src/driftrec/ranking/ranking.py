@@ -40,6 +40,15 @@ class Ranking(State):
         self.aimed = False
         self.settled = False
 
+    @classmethod
+    def among(cls, items: int) -> "Ranking":
+        """A ranking of so many numbered items, for work outside an engine."""
+        store = Store()
+        store.items.rows.resize(items)
+        ranking = cls(store)
+        ranking.filters.request = ranking.filters.listing = 2  # as `begin` would leave them
+        return ranking
+
     @kernel
     def begin(self, n: int, target: int) -> None:
         self.filters.begin_list()

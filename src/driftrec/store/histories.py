@@ -1,5 +1,7 @@
 """Each user's positive events, in the order learned."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from driftrec.compiled import Array, Axis, Slots, State, column, kernel, require
@@ -25,6 +27,21 @@ class Event(State):
 def whole_seconds(time: float) -> int:
     """A time as histories keep it: in seconds, between 1970 and 2106."""
     return int(min(max(time, 0.0), LAST_SECOND))
+
+
+@dataclass(frozen=True)
+class Held:
+    """A copy of all the events that are held: user by user, oldest first."""
+
+    users: Array
+    items: Array
+    times: Array
+    ratings: Array  # NaN where there is none
+    positions: Array
+
+    def places(self) -> Array:
+        """Each event's place in the order of time. Positions, which mostly rise, stand in where times do not tell."""
+        return np.argsort(np.lexsort((self.positions, self.times)))
 
 
 class Histories(State):
@@ -104,6 +121,12 @@ class Histories(State):
         found = np.empty(self.lengths[users].sum(), np.int64)
         self._list_positions(users.astype(np.int64), found)
         return found
+
+    def everything(self) -> Held:
+        users = np.arange(self.users.size, dtype=np.int32)
+        at = self.positions(users)
+        ratings = np.where(self.rated.ravel()[at], self.ratings.ravel()[at], np.nan)
+        return Held(np.repeat(users, self.lengths[users]), self.items.ravel()[at], self.times.ravel()[at], ratings, at)
 
     @kernel
     def _list_positions(self, users: Array, found: Array) -> None:

@@ -22,11 +22,16 @@ class Tally(State):
 
     @kernel
     def offer(self, ranking: Ranking) -> None:
-        """Offer every item with its sum, and start again from nothing."""
+        """Offer every item with its sum."""
         if ranking.target >= 0 and self.sums[ranking.target]:
             ranking.aim(self.sums[ranking.target])
         for item in self.touched[: self.count]:
-            if not ranking.settled:
-                ranking.offer(item, self.sums[item])
+            if ranking.settled:
+                return
+            ranking.offer(item, self.sums[item])
+
+    @kernel
+    def clear(self) -> None:
+        for item in self.touched[: self.count]:
             self.sums[item] = 0
         self.count = 0
