@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from driftrec.errors import DriftrecError, InputError, ModelFileError, SettingError
+from driftrec.errors import DriftrecError, InputError, ModelFileError, PackError, SettingError
 from driftrec.version import __version__
 
 if TYPE_CHECKING:
-    from driftrec import models
+    from driftrec import models, private
     from driftrec.engine.explanation import Explanation
     from driftrec.engine.recommender import Recommendation, Recommender, load
     from driftrec.evaluation.prequential import evaluate
@@ -22,6 +22,7 @@ __all__ = [
     "Explanation",
     "InputError",
     "ModelFileError",
+    "PackError",
     "Recommendation",
     "Recommender",
     "Report",
@@ -30,6 +31,7 @@ __all__ = [
     "evaluate",
     "load",
     "models",
+    "private",
     "read_events",
     "read_items",
     "simulate_shop",
@@ -52,8 +54,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "models":
-            return import_module("driftrec.models")
+        if name in ("models", "private"):
+            return import_module(f"driftrec.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'driftrec' has no attribute {name!r}")
         return getattr(import_module(f"driftrec.{_HOMES[name]}"), name)

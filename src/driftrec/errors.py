@@ -1,7 +1,8 @@
 """The errors that a user can cause. Each message gives the cause and the remedy."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class DriftrecError(Exception):
@@ -18,6 +19,21 @@ class SettingError(DriftrecError, ValueError):
 
 class ModelFileError(DriftrecError):
     """A model file cannot be read or written."""
+
+
+class PackError(DriftrecError):
+    """A pack cannot be read or written."""
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wraps the imports of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise DriftrecError(
+            f'{purpose} needs {error.name}. In the folder of driftrec\'s source, run: pip install ".[{extra}]"'
+        ) from None
 
 
 def quoted(value: object) -> str:

@@ -39,6 +39,16 @@ def run(folder):
     return run
 
 
+def test_pack_writes_a_file_and_a_storefront(run, folder):
+    printed = json.loads(run("pack clicks.csv --items items.csv -o shop.pack --site site --json").stdout)
+    assert (folder / "shop.pack").read_bytes() == (folder / "site" / "shop.pack").read_bytes()
+    assert (folder / "site" / "driftrec.js").exists()
+    assert json.loads(run("inspect shop.pack --json").stdout) | {"file": "shop.pack"} == printed
+    assert "category" in run("inspect shop.pack").stdout
+    assert "is not a pack" in run("pack clicks.csv -o items.csv", fails=True).stderr
+    assert 'no column "colour"' in run("pack --items items.csv --group colour -o shop.pack", fails=True).stderr
+
+
 def test_help_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
     assert "evaluate" in done.stdout

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from driftrec.cli import demo, evaluate, inspect, models, recommend, train
+from driftrec.cli import demo, evaluate, inspect, models, pack, recommend, train
 from driftrec.cli.terminal import leave_progress, note, show_notes
 from driftrec.errors import DriftrecError
 from driftrec.version import __version__
@@ -25,6 +25,7 @@ for command in (
     train.train,
     recommend.recommend,
     recommend.similar,
+    pack.pack,
     inspect.inspect,
     models.models,
 ):

@@ -11,21 +11,25 @@ from driftrec.cli.terminal import moment, plain, print_json, print_table
 
 @with_options("reading", Reading)
 def inspect(
-    files: Annotated[list[str], Argument(metavar="FILE", help="Event files, or one model file.")],
+    files: Annotated[list[str], Argument(metavar="FILE", help="Event files, or one model file or pack.")],
     *,
     min_rating: MinRating = None,
     event_type: EventTypes = None,
     json: Json = False,
     reading: Reading,
 ) -> None:
-    """Show how a log is read, or what a model file holds."""
+    """Show how a log is read, or what a model file or a pack holds."""
     from driftrec.engine.model_file import is_model_file
     from driftrec.engine.recommender import load
     from driftrec.events.rules import Rules
+    from driftrec.private import Pack
+    from driftrec.private.contents import is_pack
 
     first = Path(files[0])
     if len(files) == 1 and (first.suffix == ".driftrec" or is_model_file(first)):
         facts, show = load(first).info() | {"bytes": first.stat().st_size}, _show_model
+    elif len(files) == 1 and (first.suffix == ".pack" or is_pack(first)):
+        facts, show = Pack.load(first).info() | {"bytes": first.stat().st_size}, _show_pack
     else:
         rules, log = Rules.of(min_rating=min_rating, event_types=event_type or None), reading.events(files)
         facts, show = log.summary() | {"counted": rules.tally(log.table)}, _show_log
@@ -48,6 +52,18 @@ def _show_log(facts: Any) -> None:
         rows.append(["time span", f"{moment(facts['first_time'])} to {moment(facts['last_time'])} ({days:,.1f} days)"])
     print_table(rows, "<<", header=False)
     print(f"\n{plain(describe(facts['counted']))}")
+
+
+def _show_pack(facts: Any) -> None:
+    rule = facts["rule"]
+    rows = [[name, f"{facts[name]:,}"] for name in ("items", "links", "recent")]
+    rows.append(
+        ["update", f"strength {rule['strength']:g}, memory {rule['memory']:g}" + ", relaxing" * rule["relaxes"]]
+    )
+    rows += [["columns", ", ".join(facts["columns"]) or "none"], ["size", f"{facts['bytes'] / 1e3:,.0f} kB"]]
+    print_table(rows, "<<", header=False)
+    print()
+    print_table([["prior", "activity"], *([f"{weight:.1%}", name] for name, weight in facts["prior"].items())], "><")
 
 
 def _show_model(facts: Any) -> None:

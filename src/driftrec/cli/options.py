@@ -2,14 +2,16 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from driftrec.cli.terminal import working
-from driftrec.errors import SettingError
+from driftrec.errors import InputError, SettingError
 
 if TYPE_CHECKING:
     from driftrec.events.catalogue import Catalogue
@@ -43,6 +45,16 @@ def weights_of(pairs: list[str] | None) -> dict[str, float] | None:
         return {name: float(weight) for name, weight in (pair.rsplit("=", 1) for pair in pairs or [])} or None
     except ValueError:
         raise SettingError("Write each --event-weight as TYPE=NUMBER, as in purchase=5.") from None
+
+
+def check_output(output: Path, kind: str, suffix: str, is_one: Callable[[Path], bool]) -> None:
+    """Find out before the work, not after it. Only a file of the same kind is written over."""
+    if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
+        raise InputError(f"Cannot write {output}: {output.parent} is not a folder that you can write to.")
+    if output.is_dir() or (
+        output.is_file() and output.stat().st_size and output.suffix != suffix and not is_one(output)
+    ):
+        raise InputError(f"{output} exists and is not a {kind}. Choose another -o, or remove it first.")
 
 
 def _column(role: str) -> Any:

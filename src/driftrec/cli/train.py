@@ -1,6 +1,5 @@
 """`driftrec train`."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,11 +14,12 @@ from driftrec.cli.options import (
     MinRating,
     Reading,
     Repeats,
+    check_output,
     weights_of,
     with_options,
 )
 from driftrec.cli.terminal import note, plain, print_json, working
-from driftrec.errors import InputError, SettingError
+from driftrec.errors import SettingError
 
 if TYPE_CHECKING:
     from driftrec.engine.recommender import Recommender
@@ -48,10 +48,11 @@ def train(
     reading: Reading,
 ) -> None:
     """Learn a log and save the model."""
+    from driftrec.engine.model_file import is_model_file
     from driftrec.engine.recommender import Recommender
     from driftrec.events.rules import describe
 
-    _check_output(output)
+    check_output(output, "model file", ".driftrec", is_model_file)
     options: dict[str, Any] = {
         "model": model,
         "seed": seed,
@@ -84,18 +85,6 @@ def train(
     else:
         holds = f"{info['events']:,} events, {info['users']:,} users and {info['items']:,} items"
         print(plain(f"Learned {learned:,} events. Saved {output}: {recommender.model}, with {holds}."))
-
-
-def _check_output(output: Path) -> None:
-    """Find out before the work, not after it."""
-    from driftrec.engine.model_file import is_model_file
-
-    if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
-        raise InputError(f"Cannot write {output}: {output.parent} is not a folder that you can write to.")
-    if output.is_dir() or (
-        output.is_file() and output.stat().st_size and output.suffix != ".driftrec" and not is_model_file(output)
-    ):
-        raise InputError(f"{output} exists and is not a model file. Choose another -o, or remove it first.")
 
 
 def _resumed(path: Path, given: dict[str, Any]) -> "Recommender":

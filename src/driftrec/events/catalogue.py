@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from driftrec.compiled import Array
 from driftrec.errors import InputError
-from driftrec.events.columns import Choice, catalogue_layout
+from driftrec.events.columns import Choice, catalogue_layout, find_column
 from driftrec.events.files import FileOptions
 from driftrec.events.ids import LONGEST_ID, clean_ids
 from driftrec.events.sheet import OTHER, Sheet, blank
@@ -28,12 +30,28 @@ class Catalogue:
     """Validated rows about items, in tables with `item`, and perhaps `title`, `category`, `hidden`, `vector`."""
 
     tables: list[pl.DataFrame]
+    columns: dict[str, str]
+    """The source's name for each of those that there are."""
+    folder: Path
+    """What paths in it are relative to."""
 
     def __len__(self) -> int:
         return sum(map(len, self.tables))
 
     def ids(self) -> pl.Series:
         return pl.concat([table["item"].cast(pl.String) for table in self.tables])
+
+    @cached_property
+    def shown(self) -> pl.DataFrame:
+        """One row for each item that is not hidden, with its id as text. Of two rows, the later wins."""
+        tables = [table.with_columns(pl.col("item").cast(pl.String)) for table in self.tables]
+        table = pl.concat(tables, how="diagonal_relaxed").unique("item", keep="last", maintain_order=True)
+        return table.filter(~pl.col("hidden").fill_null(False)) if "hidden" in table.columns else table
+
+    def column(self, name: str) -> pl.Series:
+        """A column of `shown`, by its own name or by the source's."""
+        names = {source: role for role, source in self.columns.items()} | {own: own for own in self.shown.columns}
+        return self.shown[names[find_column(name, list(names), "The catalogue")]]
 
     def rows(self) -> Iterator[dict[str, Any]]:
         for table in self.tables:
@@ -75,7 +93,9 @@ def read_items(
     """Read a catalogue from a path or a table. The options are those of `read_events`."""
     layout = catalogue_layout({"item": item, "title": title, "category": category, "hidden": hidden, "vector": vector})
     sheets = read_sheets(source, layout, FileOptions(encoding, separator, skip_bad_rows))
-    catalogue = Catalogue([_cleaned(sheet) for sheet in sheets])
+    columns = {role: name for sheet in sheets for role, name in sheet.columns.items()}
+    folder = Path(source).parent if isinstance(source, str | Path) else Path()
+    catalogue = Catalogue([_cleaned(sheet) for sheet in sheets], columns, folder)
     if not len(catalogue):
         raise InputError(f"There are no usable rows in {sheets[0].source if sheets else 'the catalogue'}.")
     if skipped := sum(sheet.skipped.total() for sheet in sheets):
@@ -98,10 +118,7 @@ def _cleaned(sheet: Sheet) -> pl.DataFrame:
         truth = words.replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)
         sheet.replace("hidden", truth, truth.is_null(), "is neither true nor false")
     if "category" in sheet:
-        lists = sheet["category"]
-        lists = lists.cast(pl.List(pl.String)) if _is_flat_list(lists) else _text(lists).str.split("|")
-        name = pl.element().str.strip_chars()
-        lists = lists.list.eval(name.filter(name != "").unique(maintain_order=True))
+        lists = name_lists(sheet["category"])
         too_long = lists.list.eval(pl.element().str.len_bytes() > LONGEST_ID).list.any()
         sheet.replace("category", lists, too_long, f"names a category in over {LONGEST_ID:,} bytes")
     if "vector" in sheet:
@@ -116,6 +133,13 @@ def _cleaned(sheet: Sheet) -> pl.DataFrame:
     roles = ("item", "title", "category", "hidden", "vector")
     kept = {old: f"{new}_" if new in roles else new for old, new in others.items()}
     return sheet.table.drop("row").rename(kept)
+
+
+def name_lists(values: pl.Series) -> pl.Series:
+    """A column whose cells may hold several names, as lists or joined by bars."""
+    lists = values.cast(pl.List(pl.String)) if _is_flat_list(values) else _text(values).str.split("|")
+    name = pl.element().str.strip_chars()
+    return lists.list.eval(name.filter(name != "").unique(maintain_order=True))
 
 
 def _is_flat_list(values: pl.Series) -> bool:

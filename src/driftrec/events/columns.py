@@ -149,8 +149,7 @@ class Layout:
             if candidates:
                 found[role] = candidates[0]
             elif wanted := self.chosen.get(role):
-                shown = [quoted(name)[1:-1] for name in names[:40] if name]
-                raise InputError(f"{source} has no column {quoted(wanted)}. {suggestion(wanted, shown)}")
+                raise _no_column(source, wanted, names)
         for group in self.needs:
             if not found.keys() & set(group):
                 raise InputError(
@@ -179,6 +178,19 @@ class Layout:
 
 def _choose(role: str) -> str:
     return f"Choose one with --{role} ({role}= in Python)."
+
+
+def find_column(wanted: str, names: Sequence[str], source: str) -> str:
+    """The column that a user means, in whatever case and spacing."""
+    found = wanted if wanted in names else next((name for name in names if _key(name) == _key(wanted)), None)
+    if found is None:
+        raise _no_column(source, wanted, names)
+    return found
+
+
+def _no_column(source: str, wanted: str, names: Sequence[str]) -> InputError:
+    shown = [quoted(name)[1:-1] for name in names[:40] if name]
+    return InputError(f"{source} has no column {quoted(wanted)}. {suggestion(wanted, shown)}")
 
 
 def event_layout(chosen: Mapping[str, Choice]) -> Layout:

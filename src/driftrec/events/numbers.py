@@ -1,4 +1,4 @@
-"""Ratings and quantities."""
+"""Ratings, quantities and prices."""
 
 import math
 from typing import Any
@@ -9,6 +9,8 @@ from driftrec.errors import InputError, quoted
 from driftrec.events.sheet import Sheet, blank
 
 LARGEST_RATING = 1e30
+# 4,5 has a decimal comma. 1,200 could be either that or a thousand and more, so it stays unread.
+_DECIMAL_COMMA = r"^(-?\d+),(\d{1,2}|\d{4,})$", "${1}.${2}"
 
 
 def rating_number(rating: Any) -> float:
@@ -36,13 +38,25 @@ def _clean(sheet: Sheet, role: str, rewrite: pl.Expr, problem: str) -> None:
 
 
 def clean_ratings(sheet: Sheet) -> None:
-    # 4,5 has a decimal comma. 1,200 could be either that or a thousand and more, so it stays unread.
-    decimal = pl.col("text").str.replace(r"^(-?\d+),(\d{1,2}|\d{4,})$", "${1}.${2}")
     _clean(
         sheet,
         "rating",
-        decimal,
+        pl.col("text").str.replace(*_DECIMAL_COMMA),
         "is not a finite number such as 4.5 or 4,5 (a missing rating is null or empty)",
+    )
+
+
+def amounts(texts: pl.Series) -> pl.Series:
+    """Numbers from cells such as $1,299.50 and 12,5 €. What is no amount, such as the code 007, is null."""
+    text = pl.col("text").str.replace_all(r"[\p{Sc}\s']", "")
+    english = text.str.contains(r"^-?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})$")
+    continental = text.str.contains(r"^-?\d{1,3}(\.\d{3})+,\d+$")
+    plain = pl.when(english).then(text.str.replace_all(",", "")).when(continental).then(text.str.replace_all(r"\.", ""))
+    number = plain.otherwise(text).str.replace(*_DECIMAL_COMMA).cast(pl.Float64, strict=False)
+    return (
+        texts.to_frame("text")
+        .select(pl.when(number.is_finite() & ~text.str.contains(r"^0\d")).then(number))
+        .to_series()
     )
 
 

@@ -125,6 +125,15 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             counts[key] = counts.get(key, 0) + count
         return [{"event": name, "counts_as": why.value, "events": count} for (name, why), count in counts.items()]
 
+    def only_positives(self, table: pl.DataFrame) -> pl.DataFrame:
+        if "event" in table.columns:
+            types = table["event"].cast(pl.String)
+            counted = [name for name in types.unique().drop_nulls() if self.meaning(name) is Meaning.POSITIVE]
+            table = table.filter(types.is_in(counted).fill_null(True))
+        if self.min_rating is not None and "rating" in table.columns:
+            table = table.filter((pl.col("rating") >= self.min_rating).fill_null(True))
+        return table
+
     def require_positives(self, table: pl.DataFrame) -> list[dict[str, Any]]:
         """The tally of a log that is all there is to learn from. Raises if these rules make no sense for it."""
         for rule, column in ((self.min_rating, "rating"), (self.event_types, "event")):
