@@ -18,7 +18,8 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", POLARS_MAX_THRE
 cores = os.sched_getaffinity(0)
 os.sched_setaffinity(0, {min(cores)})
 
-from benchmarks import accuracy, memory, speed, startup, streams  # noqa: E402
+import driftrec  # noqa: E402
+from benchmarks import accuracy, memory, packs, speed, startup, streams  # noqa: E402
 
 processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
 packages = ("driftrec", "numba", "flurs", "implicit", "river", "vowpalwabbit")
@@ -28,9 +29,15 @@ print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
 found = streams.find(arguments.data)
 if arguments.accuracy:
     os.sched_setaffinity(0, cores)
-    accuracy.run(found, arguments.only)
+    logs = {name: driftrec.read_events(path).table for name, path in found.items()}
+    logs = logs or {"simulated": streams.small(found).table}
+    for name, part in (accuracy.PARTS | {"packs": packs.accuracy}).items():
+        if re.search(arguments.only, name):
+            part(logs)
 else:
     speed.run(found, arguments.only)
+    if re.search(arguments.only, "packs"):
+        packs.speed(found)
     if re.search(arguments.only, "memory"):
         memory.run()
     if re.search(arguments.only, "start-up"):

@@ -1,6 +1,5 @@
 """Recall@10: of every model, of `auto` with each part turned off, and of `auto` with repeats."""
 
-import re
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,6 @@ import numpy as np
 import polars as pl
 
 import driftrec
-from benchmarks import streams
 from driftrec.models import MODELS, Auto
 
 
@@ -141,9 +139,4 @@ def shop(logs):
     table("`auto` on simulated shops", shops, rows, 4)
 
 
-def run(found, only):
-    logs = {name: driftrec.read_events(path).table for name, path in found.items()}
-    logs = logs or {"simulated": streams.small(found).table}
-    for part in (models, seeds, ties, ablation, repeats, shop):
-        if re.search(only, part.__name__):
-            part(logs)
+PARTS = {part.__name__: part for part in (models, seeds, ties, ablation, repeats, shop)}
