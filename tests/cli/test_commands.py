@@ -154,11 +154,14 @@ def test_the_demo(run):
     ],
 )
 def test_an_error_is_one_message_and_changes_no_file(run, folder, line, message):
-    before = {path: path.read_bytes() for path in folder.iterdir()}
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+    before = contents()
     done = run(line, fails=True)
     assert done.stdout == ""
     assert message in done.stderr.splitlines()[-1]
-    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    assert contents() == before
 
 
 @pytest.mark.parametrize("compiling", [False, True])
