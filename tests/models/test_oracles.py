@@ -12,7 +12,7 @@ from probes import ids
 import driftrec
 from driftrec import Recommender
 from driftrec.compiled.random import Random
-from driftrec.models.parts.coarse import COARSE_FROM
+from driftrec.models.factors.coarse import COARSE_FROM
 
 streams = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 40)), min_size=1, max_size=120)
 

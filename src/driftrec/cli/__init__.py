@@ -25,6 +25,7 @@ for command in (
     train.train,
     recommend.recommend,
     recommend.similar,
+    recommend.predict,
     pack.pack,
     inspect.inspect,
     models.models,

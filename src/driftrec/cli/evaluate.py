@@ -18,7 +18,7 @@ from driftrec.cli.options import (
     weights_of,
     with_options,
 )
-from driftrec.cli.terminal import note, print_json, print_table, working
+from driftrec.cli.terminal import note, plain, print_json, print_table, working
 
 if TYPE_CHECKING:
     from driftrec.evaluation.report import Report
@@ -44,12 +44,11 @@ def evaluate(
     reading: Reading,
 ) -> None:
     """Compare models on a log, testing each event before it is learned."""
-    from driftrec.evaluation.prequential import specs_for
+    from driftrec.evaluation.prequential import dimensions_of
     from driftrec.events.rules import describe
 
     models = model or None
-    specs_for(models)
-    log = reading.events(events)
+    log = reading.events(events, dimensions_of(models))
     report = run(
         log,
         models,
@@ -78,5 +77,6 @@ def run(log: "Events", models: list[str] | None, **options: Any) -> "Report":
 
 
 def show(report: "Report") -> None:
-    print_table(report.rows(), "<>>>>")
-    print(f"\n{report.accounting()}")
+    rows = report.rows()
+    print_table(rows, "<".ljust(len(rows[0]), ">"))
+    print("", *map(plain, report.accounting().splitlines()), sep="\n")

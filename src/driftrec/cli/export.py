@@ -35,17 +35,28 @@ def table_of(owner: str, lists: dict[str, list[Recommendation]], offset: int) ->
     return pl.DataFrame(rows, schema={owner: pl.String} | _FIELDS, orient="row")
 
 
-def explained(table: pl.DataFrame, recommender: Recommender, history: list[str] | None) -> pl.DataFrame:
-    """The table with two more columns, each a list of `name`, or `item` and `title`, with a `value`."""
-    found = [recommender.explain(row.get("user"), row["item"], history=history) for row in table.to_dicts()]
+def explained(
+    table: pl.DataFrame, recommender: Recommender, history: list[str] | None, context: dict[str, str]
+) -> pl.DataFrame:
+    """The table with two more columns, each a list of `name`, or `item` and `title`, with a `value`.
+
+    A model of like users or sessions adds `neighbours`, a list of `user` with a `value`.
+    """
+    found = [
+        recommender.explain(row.get("user"), row["item"], history=history, context=context) for row in table.to_dicts()
+    ]
     sources = [[{"name": name, "value": value} for name, value in each.sources.items()] for each in found]
     causes = [
         [
-            {"item": str(item), "title": _title(recommender, str(item)), "value": v}
+            {"item": str(item), "title": title_of(recommender, str(item)), "value": v}
             for item, v in each.because_of.items()
         ]
         for each in found
     ]
+    if any(each.neighbours for each in found):
+        users = [[{"user": user, "value": value} for user, value in each.neighbours.items()] for each in found]
+        kind = pl.List(pl.Struct({"user": pl.String, "value": pl.Float64}))
+        table = table.with_columns(neighbours=pl.Series(users, dtype=kind))
     return table.with_columns(
         sources=pl.Series(sources, dtype=pl.List(pl.Struct({"name": pl.String, "value": pl.Float64}))),
         because_of=pl.Series(
@@ -59,6 +70,8 @@ def _why(row: dict[str, Any]) -> str:
     causes = "; ".join(cause["title"] or cause["item"] for cause in row["because_of"][:3])
     sources = [source for source in row["sources"] if source["name"] != "baseline"][:3]
     parts = ", ".join(f"{source['name']} {source['value']:+.2g}" for source in sources)
+    if row.get("neighbours"):
+        parts = "like users " + ", ".join(neighbour["user"] for neighbour in row["neighbours"][:3])
     return f"{causes} ({parts})" if causes else parts
 
 
@@ -101,13 +114,13 @@ def _inert(table: pl.DataFrame) -> pl.DataFrame:
     """Flat cells, with an apostrophe before any text that a spreadsheet would run as a formula."""
     if "sources" in table.columns:
         why = pl.Series([_why(row) for row in table.to_dicts()], dtype=pl.String)
-        table = table.drop("sources", "because_of").with_columns(because_of=why)
+        table = table.drop("sources", "because_of", "neighbours", strict=False).with_columns(because_of=why)
     text = pl.col(pl.String)
     formula = text.str.contains(r"^(\s*[=+@-]|[\t\r])") & ~text.str.contains(r"^[+-]?[0-9]+$")
     return table.with_columns(pl.when(formula).then(text.str.replace("^", "'")).otherwise(text))
 
 
-def _title(recommender: Recommender, item: str) -> str | None:
+def title_of(recommender: Recommender, item: str) -> str | None:
     title = (recommender.item(item) or {}).get("title")
     return None if title is None else str(title)
 
@@ -116,7 +129,7 @@ def _titled(table: pl.DataFrame, recommender: Recommender) -> pl.DataFrame:
     if not recommender.info()["catalogue_items"]:
         return table
     items = table["item"].unique()
-    titles = pl.Series([_title(recommender, item) for item in items], dtype=pl.String)
+    titles = pl.Series([title_of(recommender, item) for item in items], dtype=pl.String)
     return table.with_columns(title=pl.col("item").replace_strict(items, titles, return_dtype=pl.String))
 
 
@@ -134,7 +147,7 @@ def _show(found: dict[str, Any], recommender: Recommender, first: bool) -> None:
     if "user" in found:
         heading = f"For {found['user']}"
     elif "similar_to" in found:
-        heading = f"Like {_title(recommender, found['similar_to']) or found['similar_to']}"
+        heading = f"Like {title_of(recommender, found['similar_to']) or found['similar_to']}"
     else:
         heading = "For this history"
     print(("" if first else "\n") + bold(plain(heading)))

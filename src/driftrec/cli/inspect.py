@@ -69,6 +69,8 @@ def _show_pack(facts: Any) -> None:
 def _show_model(facts: Any) -> None:
     rows = [["model", facts["model"]], ["seed", facts["seed"]], *_counts(facts)]
     rows.append(["in the catalogue", f"{facts['catalogue_items']:,}"])
+    if facts["context"]:
+        rows.append(["context in use", ", ".join(facts["context"])])
     if facts["last_time"]:
         rows.append(["newest event", moment(facts["last_time"])])
     for rule, value in facts["rules"].items():

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from driftrec.cli.terminal import working
-from driftrec.errors import InputError, SettingError
+from driftrec.errors import InputError, SettingError, quoted, suggestion
 
 if TYPE_CHECKING:
     from driftrec.events.catalogue import Catalogue
@@ -38,6 +38,23 @@ EventWeights = Annotated[
 Items = Annotated[
     str | None, Option("--items", metavar="FILE", help="A catalogue: item, title, category, vector, hidden.")
 ]
+
+
+Context = Annotated[
+    list[str] | None, Option("--context", metavar="NAME=VALUE", help="For a model that uses context. May be repeated.")
+]
+
+
+def context_of(pairs: list[str] | None, dimensions: Collection[str]) -> dict[str, str]:
+    context = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs or []):
+        if not equals:
+            raise SettingError("Write each --context as NAME=VALUE, as in device=phone.")
+        if name not in dimensions:
+            remedy = suggestion(name, dimensions) if dimensions else "Train one with -m MODEL:context=COLUMN."
+            raise SettingError(f"The model has no dimension of context {quoted(name)}. {remedy}")
+        context[name] = value
+    return context
 
 
 def weights_of(pairs: list[str] | None) -> dict[str, float] | None:
@@ -84,7 +101,7 @@ class Reading:
 
         return None if path is None else read_items(path, skip_bad_rows=self.skip_bad_rows, encoding=self.encoding)
 
-    def events(self, paths: list[str]) -> "Events":
+    def events(self, paths: list[str], context: Collection[str] = ()) -> "Events":
         from driftrec.events.log import read_events
 
         roles = ("user", "item", "time", "rating", "event", "session", "quantity")
@@ -93,6 +110,7 @@ class Reading:
             return read_events(
                 paths,
                 **columns,
+                context=context,
                 time_format=self.time_format,
                 guests=self.guest or ([] if self.no_guests else None),
                 skip_bad_rows=self.skip_bad_rows,

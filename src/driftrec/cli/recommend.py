@@ -1,12 +1,12 @@
-"""`driftrec recommend` and `driftrec similar`."""
+"""`driftrec recommend`, `similar` and `predict`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from driftrec.cli.options import Count, Json, ModelFile, Narrowing, with_options
-from driftrec.cli.terminal import note, working
+from driftrec.cli.options import Context, Count, Json, ModelFile, Narrowing, context_of, with_options
+from driftrec.cli.terminal import note, print_json, print_table, working
 from driftrec.errors import InputError, quoted
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def recommend(
     history: Annotated[bool, Option("--history", help="The ids are one visitor's items, oldest first.")] = False,
     everyone: Annotated[bool, Option("--all", help="Every user. Without -o, prints CSV.")] = False,
     explain: Annotated[bool, Option("--explain", help="Say which items and sources put each item there.")] = False,
+    context: Context = None,
     n: Count = 10,
     json: Json = False,
     output: Output = None,
@@ -40,11 +41,12 @@ def recommend(
         raise InputError("--explain is for a few lists at a time. Name the users, or give a --history.")
     form = export.form_of(output, json, "csv" if everyone else None)
     recommender, filters = load(file), narrowing.keywords()
+    given = filters["context"] = context_of(context, recommender.model.dimensions)
     ids = list(dict.fromkeys(ids or [])) if not history else ids or []
     if history:
         _note_unknown(recommender, ids)
         table = export.table_of("user", {"": recommender.recommend(history=ids, n=n, **filters)}, narrowing.offset)
-        table = export.explained(table.drop("user"), recommender, ids) if explain else table.drop("user")
+        table = export.explained(table.drop("user"), recommender, ids, given) if explain else table.drop("user")
         return export.write(recommender, table, [], output, form)
     for user in ids:
         if not recommender.history(user):
@@ -52,7 +54,7 @@ def recommend(
     users = ids or recommender.users()
     with working("Listing", len(users)) as progress:
         table = recommender.recommend_many(users, n, progress=progress, **filters)
-    table = export.explained(table, recommender, None) if explain else table
+    table = export.explained(table, recommender, None, given) if explain else table
     return export.write(recommender, table, users, output, form)
 
 
@@ -75,6 +77,30 @@ def similar(
     _note_unknown(recommender, items)
     lists = {item: recommender.similar(item, n, **narrowing.keywords()) for item in items}
     export.write(recommender, export.table_of("similar_to", lists, narrowing.offset), list(lists), output, form)
+
+
+def predict(
+    file: ModelFile,
+    user: Annotated[str, Argument(metavar="USER")],
+    items: Annotated[list[str], Argument(metavar="ITEM")],
+    *,
+    context: Context = None,
+    json: Json = False,
+) -> None:
+    """Predict a user's ratings, with a model that learns ratings."""
+    from driftrec.cli import export
+    from driftrec.engine.recommender import load
+
+    recommender = load(file)
+    given = context_of(context, recommender.model.dimensions)
+    ratings = {item: recommender.predict(user, item, context=given) for item in items}
+    _note_unknown(recommender, items)
+    if not recommender.history(user):
+        note(f"The model has no events of the user {quoted(user)}, so these come from the means.")
+    if json:
+        return print_json([{"user": user, "item": item, "rating": rating} for item, rating in ratings.items()])
+    rows = [[f"{rating:.3g}", item, export.title_of(recommender, item) or ""] for item, rating in ratings.items()]
+    return print_table(rows, "><<", header=False)
 
 
 def _note_unknown(recommender: "Recommender", items: list[str]) -> None:

@@ -50,7 +50,9 @@ def train(
     """Learn a log and save the model."""
     from driftrec.engine.model_file import is_model_file
     from driftrec.engine.recommender import Recommender
-    from driftrec.events.rules import describe
+    from driftrec.engine.stock import require_attributes
+    from driftrec.events.rules import describe, positives
+    from driftrec.models import parse_spec
 
     check_output(output, "model file", ".driftrec", is_model_file)
     options: dict[str, Any] = {
@@ -67,8 +69,13 @@ def train(
     given = {key: value for key, value in options.items() if value is not None}
     recommender = _resumed(resume, given) if resume else Recommender(**given)
     catalogue = reading.catalogue(items)
-    log = reading.events(events)
+    if not resume:
+        require_attributes(recommender.model.dimensions, catalogue)
+    log = reading.events(events, recommender.model.dimensions)
     tally = recommender.rules.tally(log.table) if resume else recommender.rules.require_positives(log.table)
+    if model and not resume:  # A batch model is fitted to the whole log, and context is chosen on its first fifth.
+        given["model"] = parse_spec(model, start=positives(tally), choose_after=max(positives(tally) // 5, 1))
+        recommender = Recommender(**given)
     if {"rating", "event"} & log.columns.keys():
         note(describe(tally))
     with working("Learning", len(log)) as progress:
@@ -80,6 +87,8 @@ def train(
         learned = recommender.learn_many(log, skip_learned=bool(resume) and not all_new, progress=progress)
         recommender.save(output)
     info = recommender.info()
+    if recommender.model.chooses:
+        note(f"Context in use: {', '.join(info['context']) or 'none'}.")
     if json:
         print_json({"file": str(output), "learned": learned, "skipped": log.skipped, "counted": tally} | info)
     else:
@@ -97,7 +106,8 @@ def _resumed(path: Path, given: dict[str, Any]) -> "Recommender":
     rules = Rules.of(**{key: value for key, value in given.items() if key not in ("model", "seed")})
     for key, value in given.items():
         if key == "model":
-            held, asked = recommender.model, parse_spec(value)
+            held = recommender.model
+            asked = parse_spec(value, start=getattr(held, "start", None), choose_after=held.choose_after)
             asked = held if value == held.name else asked
         elif key == "seed":
             held, asked = recommender.info()["seed"], value

@@ -6,6 +6,8 @@ It has no negative indices, and no `:=`.
 """
 
 import functools
+import threading
+import time
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, cast
@@ -78,6 +80,7 @@ class Kernel:
         """The machine code for one signature, as a Python function that takes states by address."""
         key = (signature, release_gil)
         if key not in self._entries:
+            began = time.perf_counter()
             outer = CPUDispatcher(
                 self.function, targetoptions=_OPTIONS | {"nogil": release_gil}, pipeline_class=Pipeline
             )
@@ -85,6 +88,7 @@ class Kernel:
             outer.compile(signature)
             _compiled.append(outer)
             self._entries[key] = outer.get_overload(signature)
+            _this_thread.compiling = seconds_compiling() + time.perf_counter() - began
         return self._entries[key]
 
     def __call__(self, *arguments: Any) -> Any:
@@ -94,6 +98,12 @@ class Kernel:
 
 _allow_method_once = functools.cache(allow_method)
 _compiled: list[Any] = []  # A dispatcher owns the machine code behind its entry point.
+_this_thread = threading.local()
+
+
+def seconds_compiling() -> float:
+    """That this thread has spent on compiling kernels, or on loading them."""
+    return getattr(_this_thread, "compiling", 0.0)
 
 
 def kernel(function: Function) -> Function:

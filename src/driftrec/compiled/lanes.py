@@ -223,6 +223,16 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], cgutils.true_bit)
 
 
+@kernel
+def find(integers: Any, start: int, count: int, wanted: int) -> int:
+    """The first place from `start` that holds `wanted`, counted from there; `count` or more if none does."""
+    for at in range(0, count, LANES):
+        found = matches(integers, start + at, wanted)
+        if found:
+            return int(at + lowest_bit(found))
+    return count
+
+
 @intrinsic
 def highest_bit(typing: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

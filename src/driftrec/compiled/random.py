@@ -13,6 +13,12 @@ from driftrec.compiled.words import scramble
 _QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 1024) for k in range(1024)], np.float32)
 
 
+@kernel
+def hashed_below(key: int, bound: int) -> int:
+    """A draw that needs no state: each key has its own."""
+    return int((scramble(key) & 0xFFFFFFFF) * bound >> 32)
+
+
 class Random(State):
     """SplitMix64. Each `purpose` gets its own sequence from a seed."""
 

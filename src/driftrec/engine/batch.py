@@ -1,10 +1,13 @@
 """Columns of a table, in the form that kernels read."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
 from driftrec.compiled import Array, State, kernel
 from driftrec.compiled.words import hash_text
+from driftrec.store.context import value_code
 from driftrec.store.vocabulary import Vocabulary
 
 
@@ -35,11 +38,16 @@ class TextColumn(State):
         for k in range(len(slots)):
             slots[k] = vocabulary.find(self.bytes[self.ends[k] : self.ends[k + 1]])
 
+    @kernel
+    def encode(self, codes: Array, dimension: int) -> None:
+        for k in range(len(codes)):
+            codes[k, dimension] = value_code(self.bytes[self.ends[k] : self.ends[k + 1]])
+
 
 class Batch(State):
     """Events to learn, from `position` on. An optional column that the table lacks is empty."""
 
-    def __init__(self, table: pl.DataFrame, kinds: Array) -> None:
+    def __init__(self, table: pl.DataFrame, kinds: Array, dimensions: Sequence[str]) -> None:
         def optional(name: str) -> pl.Series:
             return table.get_column(name, default=pl.Series(dtype=pl.Float64))
 
@@ -49,5 +57,9 @@ class Batch(State):
         self.times = optional("time").to_numpy(writable=True)
         self.ratings = optional("rating").to_numpy(writable=True)
         self.kinds = kinds
+        self.contexts = np.zeros((len(table), len(dimensions)), np.int64)
+        for dimension, name in enumerate(dimensions):
+            if name in table.columns:
+                TextColumn(table[name]).encode(self.contexts, dimension)
         self.size = len(table)
         self.position = 0

@@ -1,7 +1,6 @@
 """Lists for many users, on every core."""
 
 import itertools
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,18 +8,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from driftrec.compiled.machine import cores
 from driftrec.engine.batch import TextColumn
 from driftrec.engine.engine import Progress
-from driftrec.engine.listing import FALLBACK, NOTHING, Lister, Narrowing, id_texts
+from driftrec.engine.listing import FALLBACK, NOTHING, Lister, Moment, Narrowing, id_texts
 from driftrec.engine.reader import Lists, Reader
 from driftrec.errors import InputError
 
 MOST_ROWS = 500_000_000
 USERS_PER_THREAD = 64  # Fewer are not worth a thread.
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def user_column(users: Any) -> pl.Series:
@@ -44,11 +40,11 @@ def recommend_many(
     n: int,
     offset: int,
     filters: Narrowing | None,
-    time: float,
+    moment: Moment,
     progress: Progress | None,
 ) -> pl.DataFrame:
-    engine = lister.engine
-    threads = max(min(_cores(), len(users) // USERS_PER_THREAD), 1)
+    engine, (time, _, context) = lister.engine, moment
+    threads = max(min(cores(), len(users) // USERS_PER_THREAD), 1)
     with engine.turn():
         n = max(min(n, engine.store.items.rows.size - offset), 0)
         if len(users) * n > MOST_ROWS:
@@ -58,7 +54,7 @@ def recommend_many(
         excluded = NOTHING
         for reader in readers if filters else ():
             excluded = lister.narrow(reader, filters)  # type: ignore[arg-type]
-    lists, ids = Lists(len(users), n, offset, time, excluded), TextColumn(users)
+    lists, ids = Lists(len(users), n, offset, time, context, excluded), TextColumn(users)
     if filters:
         lists.restricted = filters.include is not None or filters.categories is not None
         lists.share = filters.category_share

@@ -4,21 +4,23 @@ import math
 
 import numpy as np
 
-from driftrec.compiled import State, Text, counter, fixed, kernel
+from driftrec.compiled import State, Text, counter, fixed, kernel, require
 from driftrec.engine.batch import Batch, session_code
+from driftrec.events.dimensions import ATTRIBUTE, CALENDAR
 from driftrec.events.rules import Rules
+from driftrec.models.context import learner_of
 from driftrec.models.parts.popularity import Popularity
-from driftrec.models.spec import BatchSpec, Spec
+from driftrec.models.spec import DAVI, DOUBLING, BatchSpec, Spec
 from driftrec.models.trending import HALF_LIFE
 from driftrec.ranking import Query
-from driftrec.store import Event, Store
+from driftrec.store import Event, Store, context
 from driftrec.store.items import DELETED
 from driftrec.store.vocabulary import ABSENT
 
 # What a kernel tells Python when it returns.
 DONE = 0
 NEEDS_ROOM = 1  # Nothing of the event was learned.
-NEEDS_FIT = 2  # The event was learned, and a batch fit is due.
+NEEDS_FIT = 2  # The event was learned, and a batch fit or the choice of dimensions is due.
 NEVER = -1
 
 SCOUTED = 32  # events at a time
@@ -33,26 +35,40 @@ class Observer(State):
         pass
 
 
+def _source(dimension: str) -> int:
+    if dimension.startswith(ATTRIBUTE):
+        return context.ATTRIBUTE
+    return {"hour": context.HOUR, "weekday": context.WEEKDAY}.get(dimension, context.GIVEN)
+
+
 class Core(State):
     def __init__(self, spec: Spec, rules: Rules, seed: int) -> None:
-        self.store = Store(rules.exclude_for, rules.allows_repeats, rules.max_users)
+        self.spec = spec
+        sources, calendar = list(map(_source, spec.dimensions)), CALENDAR["hour"] + CALENDAR["weekday"]
+        dimensions = context.Dimensions(sources, calendar, spec.context_use in DAVI)
+        self.store = Store(rules.exclude_for, rules.allows_repeats, rules.max_users, dimensions)
         self.fallback = Popularity(self.store.items.rows, HALF_LIFE)
-        self.model = spec.build(self.store, seed)
+        self.model = learner_of(spec, self.store, seed)
         self.min_rating = -math.inf if rules.min_rating is None else rules.min_rating
         self.next_fit = counter(spec.start if isinstance(spec, BatchSpec) else NEVER)
-        self.serves_from = max(spec.start, 1) if isinstance(spec, BatchSpec) else 0
-        self.refit_every = spec.refit_every if isinstance(spec, BatchSpec) else 0
+        self.fitted = counter(int(not isinstance(spec, BatchSpec)))
+        self.next_choice = counter(spec.choose_after if spec.chooses else NEVER)
         self.ahead = fixed(np.int64, SCOUTED, 2, saved=False)
-        self.event = Event()
-        self.query = Query(self.store)
+        self.event = Event(dimensions)
+        self.query = Query(self.store, self.event.context)
 
-    @kernel
-    def fitted(self) -> bool:
-        return self.store.events >= self.serves_from
+    def start(self) -> None:
+        if self.spec.chooses:
+            self.store.context.used = 0
+
+    def restored(self) -> None:
+        require(self.spec.chooses or self.next_choice == NEVER, "the choice of dimensions")
 
     def fit(self) -> None:
-        self.model.fit()
-        self.next_fit = self.store.events + self.refit_every if self.refit_every else NEVER
+        if isinstance(self.spec, BatchSpec) and self.store.events:
+            self.model.fit()
+            pause = self.store.events if self.spec.refit_every == DOUBLING else int(self.spec.refit_every)
+            self.next_fit, self.fitted = self.store.events + pause if pause else NEVER, 1
 
     @kernel
     def learn(self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text) -> int:
@@ -71,6 +87,7 @@ class Core(State):
             first, last = (sessions.ends[k], sessions.ends[k + 1]) if len(sessions.bytes) else (0, 0)
             time = batch.times[k] if len(batch.times) else math.nan
             rating = batch.ratings[k] if len(batch.ratings) else math.nan
+            self.event.context.take(batch.contexts[k])
             if not self._prepare(user_id, item_id, time, rating, batch.kinds[k], sessions.bytes[first:last]):
                 return NEEDS_ROOM
             observer.observe(self.event, self._is_positive(), k)
@@ -96,12 +113,16 @@ class Core(State):
 
     @kernel
     def _prepare(self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text) -> bool:
-        """Fill `event`, changing no state. False if learning it takes more room."""
+        """Fill `event`, which has the codes that were given for its context. False if learning it takes more room."""
         event, store = self.event, self.store
         event.user, event.item = store.users.find(user_id), store.items.ids.find(item_id)
         event.time = store.clock.now if math.isnan(time) else time
         event.rating, event.kind, event.session = rating, kind, session_code(session)
-        return store.reserve(event, user_id, item_id)
+        if store.context.dimensions:
+            store.context.complete(event.context, event.time, store.histories.last_item(event.user))
+            if not store.context.admit(event.context):
+                return False
+        return store.reserve(event, user_id, item_id) & self.model.reserve(event, 1)
 
     @kernel
     def _is_positive(self) -> bool:
@@ -123,22 +144,31 @@ class Core(State):
         if event.item == ABSENT:
             event.item = store.items.ids.add(item_id)
         if self._is_positive():
-            if self.fitted():
-                self.query.recall(event.user, self.model.window, store.clock.now, 0)
-                self.model.learn(event, self.query)
+            self.query.recall(event.user, self.model.learning_window, store.clock.now, 0)
+            self.model.learn(event, self.query)
             self.fallback.add(event.item)
             store.record(event)
+            if self.next_choice != NEVER:
+                store.histories.note_context(event)
         store.seen.note(event.user, event.item, marks, event.time)
         store.clock.observe(event.time)
-        return NEEDS_FIT if store.events == self.next_fit else DONE
+        return NEEDS_FIT if (store.events == self.next_fit) | (store.events == self.next_choice) else DONE
 
     @kernel
     def erase_user(self, user: int) -> None:
         self.model.erase_user(user)
         self.store.erase_user(user)
 
-    def merge_users(self, source: int, target: int, new: bool) -> None:
-        self.store.mark_active(target, new)
+    def rename_user(self, user: int, user_id: str) -> None:
+        users = self.store.users
+        while not users.reserve(user_id):
+            users.make_room()
+        users.remove(user)
+        users.add(user_id)  # It gets the slot that was given back last.
+        self.store.mark_active(user, False)
+
+    def merge_users(self, source: int, target: int) -> None:
+        self.store.mark_active(target, False)
         self.query.recall(source, len(self.query.items), self.store.clock.now, 0)
         if self.query.length:
             self.model.merge_user(self.query, target)

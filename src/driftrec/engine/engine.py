@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +11,9 @@ import polars as pl
 
 from driftrec.compiled import Array, bind
 from driftrec.engine.batch import Batch
-from driftrec.engine.core import NEEDS_FIT, NEEDS_ROOM, Core, Observer
+from driftrec.engine.core import NEEDS_FIT, NEEDS_ROOM, NEVER, Core, Observer
 from driftrec.errors import InputError
+from driftrec.events.dimensions import require_columns
 from driftrec.events.rules import Meaning, Rules, type_key
 from driftrec.models.spec import Spec
 from driftrec.store.kinds import MOST_KINDS, UNTYPED
@@ -34,8 +35,10 @@ class Engine:
     `queue` between its turns, which lets a waiting reader in first.
     """
 
-    def __init__(self, spec: Spec, rules: Rules, seed: int) -> None:
-        self.spec, self.rules, self.seed = spec, rules, seed
+    def __init__(self, spec: Spec, rules: Rules, seed: int, choose: Callable[["Engine"], list[str]]) -> None:
+        """`choose` picks the dimensions of context that are worth using, for a spec that asks for that."""
+        self.spec, self.rules, self.seed, self._choose = spec, rules, seed, choose
+        self.dimensions = spec.dimensions
         self.core = Core(spec, rules, seed)
         self.store = self.core.store
         self.writing, self.queue, self.busy = threading.Lock(), threading.Lock(), threading.Lock()
@@ -90,6 +93,27 @@ class Engine:
                 "Choose another column with --event, or none with --event none."
             )
 
+    def check_table(self, table: pl.DataFrame) -> None:
+        """Refuse, before any change, events that this model could not learn. The caller holds `writing`."""
+        require_columns(self.dimensions, table)
+        if "event" in table.columns:
+            self.check_kinds(table["event"].unique().cast(str))
+        if self.spec.needs_ratings:
+            positives = self.rules.only_positives(table)
+            unrated = positives["rating"].null_count() if "rating" in table.columns else len(positives)
+            if unrated:
+                raise self.unrated(f"{unrated:,} of these {len(positives):,} events have none")
+        self.core.model.check(lambda: self.rules.only_positives(table))
+
+    def unrated(self, which: str) -> InputError:
+        return InputError(
+            f"{self.spec} learns from ratings, and {which}. Name their column with --rating (rating= in Python), "
+            "leave unrated types out with --event-type, or use feedback=binary or feedback=counts."
+        )
+
+    def dimensions_used(self) -> list[str]:
+        return [name for bit, name in enumerate(self.dimensions) if self.store.context.used >> bit & 1]
+
     def kinds_of(self, table: pl.DataFrame) -> Array:
         """Each row's kind. The caller holds `writing`."""
         if "event" not in table.columns:
@@ -106,9 +130,18 @@ class Engine:
     def _learn(self) -> Callable[..., int]:
         return bind(self.core.learn, str, str, float, float, int, str)
 
-    def learn(self, user: str, item: str, when: float, rating: float, event: str | None, session: str) -> None:
-        """Learn one validated event. The caller holds `writing`."""
+    @cached_property
+    def _give(self) -> Callable[..., None]:
+        return bind(self.core.event.context.give, int, str)
+
+    def learn(
+        self, user: str, item: str, when: float, rating: float, event: str | None, session: str, context: Sequence[str]
+    ) -> None:
+        """Learn one validated event, with a value for each dimension. The caller holds `writing`."""
         with self.busy:
+            if context:
+                for dimension, value in enumerate(context):
+                    self._give(dimension, value)
             kind = self._kinds[event] if event in self._kinds else self.kind(event)
             while status := self._learn(user, item, when, rating, kind, session):
                 self._attend(status)
@@ -125,7 +158,8 @@ class Engine:
         kinds = self.kinds_of(table)
         for start in range(0, len(table), BATCH_ROWS):
             stop = min(start + BATCH_ROWS, len(table))
-            self._learn_batch(Batch(table[start:stop], kinds[start:stop]), observer_for(start, stop), progress)
+            batch = Batch(table[start:stop], kinds[start:stop], self.dimensions)
+            self._learn_batch(batch, observer_for(start, stop), progress)
 
     def _learn_batch(self, batch: Batch, observer: Observer, progress: Progress | None) -> None:
         def work(start: int, stop: int) -> None:
@@ -135,7 +169,13 @@ class Engine:
         self.in_turns(batch.size, work, progress)
 
     def _attend(self, status: int) -> None:
+        core = self.core
         if status == NEEDS_ROOM:
-            self.store.make_room()
-        else:
-            self.core.fit()
+            core.make_room()
+            return
+        if self.store.events == core.next_choice:
+            self.store.context.used = sum(1 << self.dimensions.index(name) for name in self._choose(self))
+            self.store.histories.contexts[: self.store.histories.chunks.rows.size] = 0
+            core.next_choice = NEVER
+        if self.store.events == core.next_fit:
+            core.fit()

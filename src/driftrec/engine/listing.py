@@ -3,10 +3,10 @@
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,10 @@ class Recommendation(NamedTuple):
     """Never rises down a list. Its scale is the source's own."""
     source: str
     """The model's name, or `fallback` for an item that is there only because it is popular or left over."""
+
+
+Moment: TypeAlias = tuple[float, str, Sequence[str]]
+"""A request's time or NaN, its session, and the value of each dimension of context."""
 
 
 class Narrowing(NamedTuple):
@@ -98,8 +102,25 @@ class Lister:
     def _find(self) -> Callable[..., int]:
         return bind(self.engine.store.items.find, str)
 
-    def ask(self, user: str, history: list[str], time: float, session: str) -> None:
+    @cached_property
+    def _give(self) -> Callable[..., None]:
+        return bind(self.reader.query.context.give, int, str)
+
+    @cached_property
+    def _predict(self) -> Callable[..., float]:
+        return bind(self.reader.predict, int)
+
+    def predict(self, user: str, item: str, moment: Moment) -> float:
+        with self.engine.queue, self.engine.busy:
+            self.ask(user, [], moment)
+            return self._predict(self._find(item))
+
+    def ask(self, user: str, history: list[str], moment: Moment) -> None:
+        time, session, context = moment
         self._ask(user, time, session)
+        if context:
+            for dimension, value in enumerate(context):
+                self._give(dimension, value)
         for item in reversed(history):
             self._add_earlier(item)
 
@@ -110,11 +131,10 @@ class Lister:
         n: int,
         offset: int,
         filters: Narrowing | None,
-        time: float,
-        session: str,
+        moment: Moment,
     ) -> list[Recommendation]:
         with self.engine.queue, self.engine.busy:
-            self.ask(user, history, time, session)
+            self.ask(user, history, moment)
             if filters:
                 self.reader.exclude(self.narrow(self.reader, filters))
             return self._page(offset, self._rank(offset + n, FOR_QUERY) if n else 0)

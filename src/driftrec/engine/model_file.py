@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 from driftrec.compiled import Array, DamagedError, require
 from driftrec.compiled.snapshot import block_rows, capture, restore
 from driftrec.engine.atomic import replacing
+from driftrec.engine.choice import choose_dimensions
 from driftrec.engine.engine import Engine
 from driftrec.engine.item_ids import IdKind, ItemIds
 from driftrec.errors import ModelFileError, SettingError, quoted
@@ -123,6 +124,6 @@ def _restored(path: Path, metadata: dict[str, str], arrays: _Arrays) -> tuple[En
         spec = parse_spec(header.model)
     except SettingError as error:
         raise ModelFileError(f"{path} holds a model that this driftrec lacks; upgrade driftrec. {error}") from None
-    engine = Engine(spec, header.rules, header.seed)
+    engine = Engine(spec, header.rules, header.seed, choose_dimensions)
     restore(engine.core, header.numbers, arrays)
     return engine, header.item_ids

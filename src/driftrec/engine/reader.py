@@ -1,6 +1,7 @@
 """The one reading path: a query, the model's candidates, the fallback, and whatever is left."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from driftrec.engine.batch import TextColumn, session_code
 from driftrec.engine.core import Core
 from driftrec.ranking import Query, Ranking
 from driftrec.ranking.variety import Variety
+from driftrec.store.context import value_code
 from driftrec.store.vocabulary import ABSENT
 
 NO_SCORE = 0.0  # of an item that has had no event
@@ -32,6 +34,7 @@ class Reader(State):
         if math.isnan(time):
             time = self.core.store.clock.now
         self.query.recall(user, self.core.model.window, time, session)
+        self.query.context.codes[:] = 0
         self.ranking.filters.begin(user, time)
         self.variety.share = 1.0
 
@@ -70,9 +73,22 @@ class Reader(State):
     def rank(self, n: int, target: int) -> int:
         model, ranking = self.core.model, self.ranking
         ranking.begin(n, target)
-        if self.core.fitted() and (self.query.length or not model.personal):
+        informed = self._informed()
+        if self.core.fitted and (informed or not model.personal):
             model.score(self.query, self.scratch, ranking)
-        return self._complete(ranking.count if self.query.length else 0)
+        return self._complete(ranking.count if informed else 0)
+
+    @kernel
+    def _informed(self) -> bool:
+        """Whether the query has a history or a context that was learned."""
+        self.query.find_context()
+        return self.query.length > 0 or self.query.context.known
+
+    @kernel
+    def predict(self, item: int) -> float:
+        """`item` may be absent."""
+        self.query.find_context()
+        return self.core.model.predict(self.query, self.scratch, item)
 
     @kernel
     def _rank_similar(self, item: int, n: int) -> int:
@@ -80,7 +96,7 @@ class Reader(State):
         ranking.begin(n, ABSENT)
         if item != ABSENT:
             ranking.filters.exclude(item)
-            if self.core.fitted():
+            if self.core.fitted:
                 self.core.model.similar(item, self.scratch, ranking)
         return self._complete(ranking.count)
 
@@ -89,7 +105,7 @@ class Reader(State):
         """The model's score for one item, with no evidence from the history's item `muted`; or NaN."""
         self.query.muted = muted
         self.ranking.begin(1, ABSENT)
-        if self.core.fitted() and self.query.length:
+        if self.core.fitted and self._informed():
             return self.core.model.appraise(self.query, self.scratch, self.ranking, item)
         return math.nan
 
@@ -117,6 +133,7 @@ class Reader(State):
         for k in range(start, stop):
             user = self.core.store.users.find(users.bytes[users.ends[k] : users.ends[k + 1]])
             self.ask(user, lists.time, 0)
+            self.query.context.take(lists.context)
             ranking.filters.restricted, self.variety.share = lists.restricted, lists.share
             self.exclude(lists.excluded)
             count = lists.lengths[k] = max(
@@ -131,7 +148,8 @@ class Reader(State):
 class Lists(State):
     """A request for many users, and room for its answers."""
 
-    def __init__(self, users: int, n: int, offset: int, time: float, excluded: Array) -> None:
+    def __init__(self, users: int, n: int, offset: int, time: float, context: Sequence[str], excluded: Array) -> None:
+        self.context = np.array([value_code(value) for value in context], np.int64)
         self.offset, self.time, self.excluded = offset, time, excluded
         self.restricted = False
         self.share = 1.0

@@ -15,21 +15,23 @@ import polars as pl
 
 from driftrec.engine import model_file, stock
 from driftrec.engine.bulk import recommend_many, user_column
+from driftrec.engine.choice import choose_dimensions
 from driftrec.engine.engine import Engine, Progress
 from driftrec.engine.explanation import Explanation, explain
 from driftrec.engine.item_ids import Id, IdKind, ItemIds
-from driftrec.engine.listing import Lister, Recommendation, count_of, id_texts, narrowing
+from driftrec.engine.listing import Lister, Moment, Recommendation, count_of, id_texts, narrowing
 from driftrec.engine.overlap import unlearned
 from driftrec.errors import InputError, SettingError, quoted
 from driftrec.events.catalogue import as_catalogue
+from driftrec.events.dimensions import values_in
 from driftrec.events.ids import id_text
 from driftrec.events.log import as_events
 from driftrec.events.numbers import rating_number
-from driftrec.events.rules import Rules
+from driftrec.events.rules import Meaning, Rules
 from driftrec.events.sources import Source
 from driftrec.events.times import seconds
 from driftrec.models import DEFAULT, Spec, parse_spec
-from driftrec.store.items import DELETED
+from driftrec.store.items import HIDDEN
 from driftrec.store.vocabulary import ABSENT
 
 __all__ = ["Recommendation", "Recommender", "load"]
@@ -38,6 +40,7 @@ log = logging.getLogger("driftrec")
 
 Time: TypeAlias = float | datetime.date | str
 Ids: TypeAlias = Iterable[Id] | Id
+Context: TypeAlias = Mapping[str, Any]
 
 
 def seed_of(seed: Any) -> int:
@@ -47,11 +50,6 @@ def seed_of(seed: Any) -> int:
     except TypeError:
         pass
     raise SettingError(f"The seed must be a whole number that fits 64 bits, not {quoted(seed)}.")
-
-
-def _check_context(context: object) -> None:
-    if not isinstance(context, Mapping):
-        raise InputError(f'The context must be a dict such as {{"device": "phone"}}, not {quoted(context)}.')
 
 
 def _asker(user: Id | None, history: Ids | None) -> tuple[str, list[str]]:
@@ -101,12 +99,20 @@ class Recommender:
             event_weights=event_weights,
             max_users=max_users,
         )
-        self._attach(Engine(parse_spec(model), rules, seed_of(seed)), item_ids)
+        self._attach(Engine(parse_spec(model), rules, seed_of(seed), choose_dimensions), item_ids)
 
     def _attach(self, engine: Engine, item_ids: IdKind | None) -> None:
         self._engine, self._store = engine, engine.store
         self._item_ids = ItemIds(engine.store.items.ids, item_ids)
         self._lister = Lister(engine, self._item_ids)
+        self._no_context, self._needs_ratings = [""] * len(engine.dimensions), engine.spec.needs_ratings
+
+    def _moment(self, time: Time | None, session: Id | None, context: Context | None) -> Moment:
+        return (
+            math.nan if time is None else seconds(time),
+            "" if session is None else id_text(session, "session"),
+            self._no_context if context is None else values_in(context, self._engine.dimensions),
+        )
 
     def __repr__(self) -> str:
         return f"<Recommender {self.model}: {self._store.events:,} events>"
@@ -131,20 +137,19 @@ class Recommender:
         rating: float | None = None,
         event: str | None = None,
         session: Id | None = None,
-        context: Mapping[str, Any] | None = None,
+        context: Context | None = None,
     ) -> None:
         """Learn one event. The next read reflects it. Without a `time`, it takes that of the newest event."""
         user_id, item_id = id_text(user, "user"), id_text(item, "item")
-        when = math.nan if time is None else seconds(time)
+        when, session_id, values = self._moment(time, session, context)
         stars = math.nan if rating is None else rating_number(rating)
         event_type = None if event is None else id_text(event, "event type")
-        session_id = "" if session is None else id_text(session, "session")
-        if context is not None:
-            _check_context(context)
+        if self._needs_ratings and rating is None and self.rules.meaning(event_type) is Meaning.POSITIVE:
+            raise self._engine.unrated("this event has none")
         with self._engine.writing:
             if self._item_ids.kind != "text":
                 self._item_ids.admit(item, item_id)
-            self._engine.learn(user_id, item_id, when, stars, event_type, session_id)
+            self._engine.learn(user_id, item_id, when, stars, event_type, session_id, values)
 
     def learn_many(self, events: Source, *, skip_learned: bool = False, progress: Progress | None = None) -> int:
         """Learn a log in time order, and return the number of positives. If it is refused, nothing changes.
@@ -152,7 +157,7 @@ class Recommender:
         `events` is what `read_events` takes or returns. With `skip_learned`, events that the model holds
         already are left out, so exports may overlap.
         """
-        table = as_events(events).table
+        table = as_events(events, self._engine.dimensions).table
         if skip_learned and "time" not in table.columns:
             raise InputError(
                 "Without a time column, events already learned cannot be told from new ones. "
@@ -160,14 +165,18 @@ class Recommender:
             )
         with self._engine.writing:
             kind, before = self._item_ids.kind_after([table["item"]]), self._store.events
-            if "event" in table.columns:
-                self._engine.check_kinds(table["event"].unique().cast(str))
+            self._engine.check_table(table)
             self._item_ids.kind = kind
             if skip_learned and len(table):
                 offered, table = len(table), unlearned(self._engine, table)
                 log.info("Events skipped as already learned: %s.", f"{offered - len(table):,}")
             self._engine.learn_table(table, progress)
             return self._store.events - before
+
+    def fit(self) -> None:
+        """Make a batch model's fit now, from all that it holds. Its schedule then counts from here."""
+        with self._engine.writing, self._engine.turn():
+            self._engine.core.fit()
 
     def set_items(self, items: Source) -> None:
         """Add items to the catalogue, or update them: `item`, `title`, `category`, `hidden`, `vector` and any others.
@@ -200,7 +209,7 @@ class Recommender:
         max_category_share: float | None = None,
         time: Time | None = None,
         session: Id | None = None,
-        context: Mapping[str, Any] | None = None,
+        context: Context | None = None,
     ) -> list[Recommendation]:
         """The best `n` items after the first `offset`, for a user or for a `history` of items, oldest first.
 
@@ -208,15 +217,12 @@ class Recommender:
         `all_categories`. `max_category_share` moves items down so that no category has more of the list than that,
         while others are left. The list is shorter than `n` only if no eligible item is left. Nothing is stored.
         """
-        if context is not None:
-            _check_context(context)
         return self._lister.recommend(
             *_asker(user, history),
             count_of(n, "n"),
             count_of(offset, "offset"),
             narrowing(include, exclude, categories, all_categories, max_category_share),
-            math.nan if time is None else seconds(time),
-            "" if session is None else id_text(session, "session"),
+            self._moment(time, session, context),
         )
 
     def recommend_many(
@@ -231,6 +237,7 @@ class Recommender:
         all_categories: bool = False,
         max_category_share: float | None = None,
         time: Time | None = None,
+        context: Context | None = None,
         progress: Progress | None = None,
     ) -> pl.DataFrame:
         """The lists of `recommend` as one table: `user`, `rank` (from 1), `item`, `score` and `source`."""
@@ -240,7 +247,7 @@ class Recommender:
             count_of(n, "n"),
             count_of(offset, "offset"),
             narrowing(include, exclude, categories, all_categories, max_category_share),
-            math.nan if time is None else seconds(time),
+            self._moment(time, None, context),
             progress,
         )
 
@@ -268,24 +275,29 @@ class Recommender:
         history: Ids | None = None,
         time: Time | None = None,
         session: Id | None = None,
+        context: Context | None = None,
     ) -> Explanation:
         """Which sources, and which of the user's items, make up an item's score in `recommend`."""
-        return explain(
-            self._lister,
-            *_asker(user, history),
-            id_text(item, "item"),
-            math.nan if time is None else seconds(time),
-            "" if session is None else id_text(session, "session"),
-        )
+        moment = self._moment(time, session, context)
+        return explain(self._lister, *_asker(user, history), id_text(item, "item"), moment)
+
+    def predict(self, user: Id, item: Id, *, time: Time | None = None, context: Context | None = None) -> float:
+        """The rating that the user would give, within the range learned. For strangers it comes from means."""
+        self.model.require_predictions()
+        rating = self._lister.predict(id_text(user, "user"), id_text(item, "item"), self._moment(time, None, context))
+        if math.isnan(rating):
+            raise InputError("The model holds no rating yet, so it cannot predict one.")
+        return rating
 
     def merge_users(self, source: Id, target: Id) -> bool:
         """Give `target` the history of `source`, who is then deleted. False if there is no such source."""
         source_id, target_id = id_text(source, "user"), id_text(target, "user")
         with self._engine.writing, self._engine.turn():
-            user = self._store.users.find(source_id)
-            if user != ABSENT and source_id != target_id:
-                new = self._store.users.find(target_id) == ABSENT
-                self._engine.core.merge_users(user, self._engine.intern(self._store.users, target_id), new)
+            user, other = self._store.users.find(source_id), self._store.users.find(target_id)
+            if user != ABSENT and other == ABSENT:
+                self._engine.core.rename_user(user, target_id)
+            elif user not in (ABSENT, other):
+                self._engine.core.merge_users(user, other)
             return user != ABSENT
 
     def delete_user(self, user: Id) -> bool:
@@ -339,8 +351,9 @@ class Recommender:
                 "seed": self._engine.seed,
                 "events": store.events,
                 "users": len(store.users),
-                "items": int(np.count_nonzero(items.status[: items.rows.size] != DELETED)),
+                "items": int(np.count_nonzero(items.status[: items.rows.size] <= HIDDEN)),
                 "catalogue_items": int(np.count_nonzero(items.details.lengths[: items.rows.size])),
+                "context": self._engine.dimensions_used(),
                 "last_time": store.clock.now or None,
                 "item_ids": self._item_ids.kind,
                 "rules": msgspec.json.decode(msgspec.json.encode(self.rules)),

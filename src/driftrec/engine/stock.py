@@ -1,5 +1,6 @@
 """Writes the catalogue's rows into the store, and reads them back."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -8,6 +9,8 @@ from driftrec.compiled import Array, bind
 from driftrec.engine.engine import Engine
 from driftrec.errors import InputError, ModelFileError, quoted
 from driftrec.events.catalogue import Catalogue
+from driftrec.events.dimensions import ATTRIBUTE
+from driftrec.store.context import value_code
 from driftrec.store.items import HIDDEN, SHOWN, Items
 from driftrec.store.profiles import projected
 from driftrec.store.vocabulary import ABSENT
@@ -26,6 +29,14 @@ def details_of(items: Items, item: int) -> dict[str, Any]:
         raise ModelFileError("The catalogue in the model file is damaged. Train the model again.") from None
 
 
+def require_attributes(dimensions: Sequence[str], catalogue: Catalogue | None) -> None:
+    """For a catalogue that is all there is to know of the items."""
+    for name in filter(lambda name: name.startswith(ATTRIBUTE), dimensions):
+        if catalogue is None:
+            raise InputError(f"The context {quoted(name)} comes from the catalogue. Give one with --items (items=).")
+        catalogue.column(name.removeprefix(ATTRIBUTE))
+
+
 class Rows:
     """A catalogue, ready to be written. Whatever can be refused is refused before any change."""
 
@@ -34,6 +45,7 @@ class Rows:
         for item, details in self.rows:
             if len(details) > LARGEST_ROW:
                 raise InputError(f"The catalogue's row for {quoted(item)} is over {LARGEST_ROW >> 20} MB.")
+        self.own_name = catalogue.own_name
         self.vector_length = catalogue.vector_length()
         self.profiles: dict[int, Array] = {}
         for numbers, vectors in catalogue.vectors():
@@ -57,6 +69,11 @@ class Rows:
         intern_item, intern_category = bind(items.ids.intern, str), bind(items.category_names.intern, str)
         describe, categorise = bind(items.describe, int, str, int, int), bind(items.categorise, int, int, int)
         profile = bind(items.profile, int, int)
+        attributes = {
+            dimension: key
+            for dimension, name in enumerate(engine.dimensions)
+            if name.startswith(ATTRIBUTE) and (key := self.own_name(name.removeprefix(ATTRIBUTE)))
+        }
         for number, (item_id, encoded) in enumerate(self.rows[start:stop], start):
             while (item := intern_item(item_id)) == ABSENT:
                 items.make_room()
@@ -68,6 +85,12 @@ class Rows:
                 while (category := intern_category(name)) == ABSENT:
                     items.make_room()
                 categorise(item, place, category)
+            for dimension, key in attributes.items():
+                value = details.get(key)
+                text = (
+                    "" if value in (None, []) else "|".join(sorted(map(str, value))) if type(value) is list else value
+                )
+                engine.store.context.attributes[item, dimension] = value_code(str(text))
             if number in self.profiles:
                 items.profiles.vectors[item] = self.profiles[number]
             profile(item, events)

@@ -1,62 +1,27 @@
-"""Test, then learn: each event is first a question, and then a lesson."""
+"""The prequential protocol, for several models on one log."""
 
-import math
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from driftrec.compiled import Array, kernel
 from driftrec.engine import stock
-from driftrec.engine.batch import Batch
-from driftrec.engine.core import Observer
+from driftrec.engine.choice import choose_dimensions
 from driftrec.engine.engine import Engine, Progress
+from driftrec.engine.judge import NEW_ITEM, NEW_USER, NOT_POSITIVE, REPEAT, WARM_UP, judged
 from driftrec.engine.listing import count_of
-from driftrec.engine.reader import Reader
 from driftrec.engine.recommender import seed_of
 from driftrec.errors import InputError, SettingError, quoted
 from driftrec.evaluation.report import UNSCORED, Report, Result
 from driftrec.events.catalogue import as_catalogue
-from driftrec.events.log import Events, as_events
+from driftrec.events.log import as_events
 from driftrec.events.rules import Rules, positives
 from driftrec.events.sources import Source
 from driftrec.models import DEFAULT, Popular, Spec, parse_spec
-from driftrec.store import Event
-from driftrec.store.vocabulary import ABSENT
 
 DEFAULT_MODELS = tuple(dict.fromkeys([DEFAULT, "markov", "isgd", "trending"]))
 
-# An event's outcome is its item's rank from 1, or one of these.
-MISS, NEW_ITEM = 0, -1
-WARM_UP, NEW_USER, REPEAT, NOT_POSITIVE = -2, -3, -4, -5
 _REASONS = {"warm_up": WARM_UP, "new_user": NEW_USER, "repeat": REPEAT}
-
-
-class Judge(Observer):
-    """Asks for the list that `recommend(user, n)` would give, and notes where the event's item is in it."""
-
-    def __init__(self, reader: Reader, n: int, warm_up: int, outcomes: Array) -> None:
-        self.reader, self.n, self.warm_up, self.outcomes = reader, n, warm_up, outcomes
-
-    @kernel
-    def observe(self, event: Event, positive: bool, index: int) -> None:
-        self.outcomes[index] = self._outcome(event) if positive else NOT_POSITIVE
-
-    @kernel
-    def _outcome(self, event: Event) -> int:
-        reader, store = self.reader, self.reader.core.store
-        if store.events < self.warm_up:
-            return WARM_UP
-        if event.user == ABSENT or store.histories.lengths[event.user] == 0:
-            return NEW_USER
-        if event.item == ABSENT:
-            return NEW_ITEM
-        if store.seen.excludes(event.user, event.item, store.clock.now):
-            return REPEAT
-        reader.ask(event.user, math.nan, 0)
-        reader.rank(self.n, event.item)
-        return reader.ranking.target_rank()
 
 
 def evaluate(
@@ -85,24 +50,31 @@ def evaluate(
     if not (isinstance(warm_up, int | float) and 0 <= warm_up < 1):
         raise SettingError(f"warm_up must be a share from 0 to below 1, not {quoted(warm_up)}.")
     models = list(models) if isinstance(models, Iterator) else models
-    specs_for(models)  # A mistyped spec is refused before a long file is read.
-    log = as_events(events)
+    log = as_events(events, dimensions_of(models))  # A mistyped spec is refused before a long file is read.
     tally = rules.require_positives(log.table)
     teaching = int(warm_up * positives(tally))
-    catalogue = None if items is None else stock.Rows(as_catalogue(items))
+    catalogue = None if items is None else as_catalogue(items)
+    stock.require_attributes(dimensions_of(models), catalogue)
+    rows = catalogue and stock.Rows(catalogue)
+    specs = specs_for(models, start=max(teaching, 1), choose_after=max(teaching, 1))
+    engines = [Engine(spec, rules, seed_of(seed), choose_dimensions) for spec in specs]
+    for engine in engines:
+        engine.check_table(log.table)
     results = []
-    for spec in specs_for(models, start=max(teaching, 1)):
-        engine = Engine(spec, rules, seed_of(seed))
-        if catalogue:
-            catalogue.upsert(engine, 0, len(catalogue))
-        outcomes, took = _run(engine, log, count_of(n, "n"), teaching, progress)
-        counts = np.bincount(outcomes - NOT_POSITIVE, minlength=1 - NOT_POSITIVE)
+    while engines:
+        engine = engines.pop(0)  # Each model's memory is freed before the next one runs.
+        if rows:
+            rows.upsert(engine, 0, len(rows))
+        run = judged(engine, log.table, count_of(n, "n"), teaching, progress)
+        counts = np.bincount(run.outcomes - NOT_POSITIVE, minlength=1 - NOT_POSITIVE)
         unscored = {reason: int(counts[code - NOT_POSITIVE]) for reason, code in _REASONS.items()}
         scored = int(counts[NEW_ITEM - NOT_POSITIVE :].sum())
         if not scored:
             reasons = ", ".join(f"{count:,} {UNSCORED[reason]}" for reason, count in unscored.items() if count)
             raise InputError(f"No event could be scored ({reasons}). It takes users with several events each.")
-        results.append(Result.of(str(spec), counts[1 - NOT_POSITIVE :], scored, len(log) / took))
+        errors = run.errors[run.outcomes >= NEW_ITEM] if len(run.errors) else None
+        hits, context = counts[1 - NOT_POSITIVE :], engine.dimensions_used() if engine.dimensions else None
+        results.append(Result.of(str(engine.spec), hits, scored, len(log) / run.seconds, errors, context))
     new_items = int(counts[NEW_ITEM - NOT_POSITIVE])
     return Report(positives(tally), scored, unscored, new_items, int(n), repeats, tally, log.skipped, results)
 
@@ -115,17 +87,6 @@ def specs_for(models: Iterable[str | Spec] | str | Spec | None, **implied: Any) 
     return specs if Popular() in specs else [*specs, Popular()]
 
 
-def _run(engine: Engine, log: Events, n: int, warm_up: int, progress: Progress | None) -> tuple[Array, float]:
-    """Each event's outcome, and the seconds that the stream took once the kernels were compiled."""
-    outcomes = np.zeros(len(log), np.int32)
-    reader = Reader(engine.core, engine.rules.repeats, engine.core.model.scratch_for_evaluation())
-
-    def judge(start: int, stop: int) -> Judge:
-        return Judge(reader, n, warm_up, outcomes[start:stop])
-
-    engine.core.learn_batch(Batch(log.table[:0], outcomes[:0]), 0, judge(0, 0))
-    with engine.writing:
-        engine.kind(None)
-        began = time.perf_counter()
-        engine.learn_table(log.table, progress, judge)
-    return outcomes, time.perf_counter() - began
+def dimensions_of(models: Iterable[str | Spec] | str | Spec | None) -> list[str]:
+    """The dimensions of context that any of them uses."""
+    return [name for spec in specs_for(models) for name in spec.dimensions]

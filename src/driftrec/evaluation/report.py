@@ -19,13 +19,21 @@ class Result:
     mrr: float
     ndcg: float
     events_per_second: float
+    rmse: float | None
+    """Of the predicted ratings, for a model that has them."""
+    mae: float | None
+    context: list[str] | None
+    """The dimensions that it was using at the end, if it was offered any."""
 
     @classmethod
-    def of(cls, model: str, hits: Array, scored: int, events_per_second: float) -> "Result":
+    def of(
+        cls, model: str, hits: Array, scored: int, speed: float, errors: Array | None, context: list[str] | None
+    ) -> "Result":
         """`hits[k]` events had their item at rank k + 1."""
         ranks = np.arange(1, len(hits) + 1)
         recall, mrr, ndcg = (float((hits / cost).sum() / scored) for cost in (1, ranks, np.log2(ranks + 1)))
-        return cls(model, recall, mrr, ndcg, events_per_second)
+        rmse, mae = (None, None) if errors is None else (float(np.mean(errors**2) ** 0.5), float(np.abs(errors).mean()))
+        return cls(model, recall, mrr, ndcg, speed, rmse, mae, context)
 
 
 @dataclass(frozen=True)
@@ -50,11 +58,14 @@ class Report:
 
     def rows(self) -> list[list[str]]:
         """The table as text, its header first."""
-        header = ["model", f"recall@{self.n}", f"MRR@{self.n}", f"NDCG@{self.n}", "events/s"]
-        return [header] + [
-            [r.model, f"{r.recall:.4f}", f"{r.mrr:.4f}", f"{r.ndcg:.4f}", f"{r.events_per_second:,.0f}"]
-            for r in self.models
-        ]
+        metrics = {"recall": f"recall@{self.n}", "mrr": f"MRR@{self.n}", "ndcg": f"NDCG@{self.n}"}
+        if any(result.rmse is not None for result in self.models):
+            metrics |= {"rmse": "RMSE", "mae": "MAE"}
+        rows = [["model", *metrics.values(), "events/s"]]
+        for result in self.models:
+            cells = ["" if (value := getattr(result, key)) is None else f"{value:.4f}" for key in metrics]
+            rows.append([result.model, *cells, f"{result.events_per_second:,.0f}"])
+        return rows
 
     def accounting(self) -> str:
         """How many events were scored, and why the others were not."""
@@ -63,6 +74,11 @@ class Report:
             f"Scored {self.scored:,} of {self.events:,} events"
             + (f", {self.new_items:,} of them on brand-new items, which no model can list." if self.new_items else ".")
             + (f"\nNot scored: {reasons}." if reasons else "")
+            + "".join(
+                f"\n{result.model} was told each event's context, and used: {', '.join(result.context) or 'none'}."
+                for result in self.models
+                if result.context is not None
+            )
         )
 
     def __str__(self) -> str:

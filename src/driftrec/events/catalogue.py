@@ -11,7 +11,7 @@ import polars as pl
 
 from driftrec.compiled import Array
 from driftrec.errors import InputError
-from driftrec.events.columns import Choice, catalogue_layout, find_column
+from driftrec.events.columns import Choice, catalogue_layout, column_meant, find_column
 from driftrec.events.files import FileOptions
 from driftrec.events.ids import LONGEST_ID, clean_ids
 from driftrec.events.sheet import OTHER, Sheet, blank
@@ -50,8 +50,16 @@ class Catalogue:
 
     def column(self, name: str) -> pl.Series:
         """A column of `shown`, by its own name or by the source's."""
-        names = {source: role for role, source in self.columns.items()} | {own: own for own in self.shown.columns}
-        return self.shown[names[find_column(name, list(names), "The catalogue")]]
+        return self.shown[self._names[find_column(name, list(self._names), "The catalogue")]]
+
+    def own_name(self, name: str) -> str | None:
+        """What `rows` calls that column, if there is one."""
+        return self._names.get(column_meant(name, list(self._names)) or "")
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        own = {name: name for table in self.tables for name in table.columns}
+        return {source: role for role, source in self.columns.items()} | own
 
     def rows(self) -> Iterator[dict[str, Any]]:
         for table in self.tables:

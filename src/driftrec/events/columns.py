@@ -126,6 +126,7 @@ class Layout:
     headerless: Callable[[Sequence[str], str], list[str]]  # names for a first row of a known format
     keeps_others: bool
     chosen: Mapping[str, Choice] = field(default_factory=dict)
+    context: Mapping[str, bool] = field(default_factory=dict)  # further columns, and whether each must be there
 
     def fit(self, names: Sequence[str]) -> int:
         """How well a row would do as the header: the number of roles it fills, or 0 if it will not do."""
@@ -180,9 +181,13 @@ def _choose(role: str) -> str:
     return f"Choose one with --{role} ({role}= in Python)."
 
 
-def find_column(wanted: str, names: Sequence[str], source: str) -> str:
+def column_meant(wanted: str, names: Sequence[str]) -> str | None:
     """The column that a user means, in whatever case and spacing."""
-    found = wanted if wanted in names else next((name for name in names if _key(name) == _key(wanted)), None)
+    return wanted if wanted in names else next((name for name in names if _key(name) == _key(wanted)), None)
+
+
+def find_column(wanted: str, names: Sequence[str], source: str) -> str:
+    found = column_meant(wanted, names)
     if found is None:
         raise _no_column(source, wanted, names)
     return found
@@ -193,8 +198,8 @@ def _no_column(source: str, wanted: str, names: Sequence[str]) -> InputError:
     return InputError(f"{source} has no column {quoted(wanted)}. {suggestion(wanted, shown)}")
 
 
-def event_layout(chosen: Mapping[str, Choice]) -> Layout:
-    return Layout(_EVENT_ROLES, [["user", "session"], ["item"]], _movielens_events, False, chosen)
+def event_layout(chosen: Mapping[str, Choice], context: Mapping[str, bool]) -> Layout:
+    return Layout(_EVENT_ROLES, [["user", "session"], ["item"]], _movielens_events, False, chosen, context)
 
 
 def catalogue_layout(chosen: Mapping[str, Choice]) -> Layout:

@@ -10,10 +10,11 @@ import polars as pl
 
 from driftrec.errors import InputError, quoted
 from driftrec.events.columns import Choice, event_layout
+from driftrec.events.dimensions import CALENDAR, log_columns
 from driftrec.events.files import FileOptions
 from driftrec.events.ids import clean_ids, id_text, skip_guests
 from driftrec.events.numbers import clean_ratings, skip_returns
-from driftrec.events.sheet import Sheet
+from driftrec.events.sheet import OTHER, Sheet
 from driftrec.events.sources import Source, read_sheets
 from driftrec.events.times import clean_times
 
@@ -32,7 +33,8 @@ class Events:
     """A validated log, in time order."""
 
     table: pl.DataFrame
-    """`user` and `item`, then whichever of `time` (epoch seconds), `rating`, `event` and `session` there are."""
+    """`user` and `item`, then whichever of `time` (epoch seconds), `rating`, `event` and `session` there are,
+    and the columns of context that were asked for."""
     columns: dict[str, str]
     """The source's name for each column that was used."""
     skipped: dict[str, int]
@@ -68,6 +70,7 @@ def read_events(
     event: Choice = None,
     session: Choice = None,
     quantity: Choice = None,
+    context: Collection[str] = (),
     time_format: str | None = None,
     guests: Collection[str | int] | None = None,
     skip_bad_rows: bool = False,
@@ -77,10 +80,13 @@ def read_events(
     """Read events from a path, several paths, `-` for standard input, or a table.
 
     Columns are found by their names. Pass a name to choose one, or False to do without it. `guests` lists the
-    user ids that mean "nobody". With `skip_bad_rows`, unreadable rows are counted instead of refused.
+    user ids that mean "nobody", and `context` the further columns to keep, for a model that uses them.
+    With `skip_bad_rows`, unreadable rows are counted instead of refused.
     """
     chosen = {"user": user, "item": item, "time": time, "rating": rating, "event": event}
-    layout = event_layout(chosen | {"session": session, "quantity": quantity})
+    wanted = [name for name in log_columns([context] if isinstance(context, str) else context) if name not in FIELDS]
+    further = {name: name not in CALENDAR for name in wanted}
+    layout = event_layout(chosen | {"session": session, "quantity": quantity}, further)
     sheets = read_sheets(source, layout, FileOptions(encoding, separator, skip_bad_rows))
     if not sheets:
         raise InputError("There are no events to read.")
@@ -109,8 +115,8 @@ def read_events(
     return events
 
 
-def as_events(source: Source) -> Events:
-    return source if isinstance(source, Events) else read_events(source)
+def as_events(source: Source, context: Collection[str] = ()) -> Events:
+    return source if isinstance(source, Events) else read_events(source, context=context)
 
 
 def _clean(sheet: Sheet, guests: Collection[Any] | None) -> None:
@@ -129,12 +135,20 @@ def _clean(sheet: Sheet, guests: Collection[Any] | None) -> None:
         clean_ratings(sheet)
     if "event" in sheet:
         clean_ids(sheet, "event")
+    for role in _context_of(sheet):
+        if sheet[role].dtype == pl.Boolean or sheet[role].dtype.is_temporal():
+            sheet[role] = sheet[role].cast(pl.String)
+        clean_ids(sheet, role)
+
+
+def _context_of(sheet: Sheet) -> list[str]:
+    return [role for role in sheet.table.columns if role.startswith(OTHER)]
 
 
 def _joined(sheets: Sequence[Sheet]) -> Events:
-    tables = [sheet.table.select(field for field in FIELDS if field in sheet) for sheet in sheets]
-    table = pl.concat(tables, how="diagonal_relaxed")
+    tables = [sheet.table.select(*filter(sheet.__contains__, FIELDS), *_context_of(sheet)) for sheet in sheets]
+    table = pl.concat(tables, how="diagonal_relaxed").rename(lambda role: role.removeprefix(OTHER))
     if "time" in table.columns and not table["time"].is_sorted():
         table = table.sort("time", maintain_order=True)
-    columns = {role: name for sheet in reversed(sheets) for role, name in sheet.columns.items()}
+    columns = {role.removeprefix(OTHER): name for sheet in reversed(sheets) for role, name in sheet.columns.items()}
     return Events(table, columns, dict(sum((sheet.skipped for sheet in sheets), Counter())))

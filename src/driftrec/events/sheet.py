@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from driftrec.errors import InputError, quoted
-from driftrec.events.columns import Layout
+from driftrec.events.columns import Layout, column_meant, find_column
 
 OTHER = "other:"  # the prefix of columns that have no role
 
@@ -67,6 +67,9 @@ def select(
 ) -> tuple[pl.DataFrame, dict[str, str]]:
     """The columns that the layout wants, named by role, and the names that they had."""
     positions = layout.assign(names, source)
+    for name, needed in layout.context.items():
+        if found := find_column(name, names, source) if needed else column_meant(name, names):
+            positions[OTHER + name] = names.index(found)
     columns = {role: names[k] for role, k in positions.items()}
     if layout.keeps_others:
         positions |= {OTHER + name: k for k, name in enumerate(names) if name and k not in positions.values()}

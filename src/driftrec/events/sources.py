@@ -14,7 +14,7 @@ from driftrec.errors import InputError, quoted
 from driftrec.events.columns import Layout
 from driftrec.events.files import FileOptions, read_file
 from driftrec.events.ids import id_text
-from driftrec.events.sheet import Sheet, select
+from driftrec.events.sheet import OTHER, Sheet, select
 
 Source: TypeAlias = Any
 """A path or several; a Polars, pandas or Arrow table; a dict of columns; or dicts, one for each row."""
@@ -73,8 +73,15 @@ def _from_columns(columns: Mapping[Any, Any], layout: Layout, options: FileOptio
     return _sheet([str(name) for name in columns], lambda k: _from_values(values[k]), layout, options, first)
 
 
+def _flattened(record: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A row may hold its context in a dict, as `learn_one` takes it."""
+    return {**record["context"], **record} if isinstance(record.get("context"), Mapping) else record
+
+
 def _from_records(records: Sequence[Mapping[Any, Any]], layout: Layout, options: FileOptions) -> list[Sheet]:
     if not layout.keeps_others:
+        if layout.context:
+            records = list(map(_flattened, records))
         names = {name: None for record in records for name in record}
         return [_from_columns({name: [record.get(name) for record in records] for name in names}, layout, options)]
     # In a catalogue a missing key leaves the old value alone, so each run of like rows is a sheet of its own.
@@ -101,6 +108,8 @@ def _as_text(value: object, role: str) -> str | None:
     """A value of a column of mixed types, as a file would hold it."""
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, bool) and role.startswith(OTHER):
+        return str(value).lower()
     if role in ("user", "item", "session", "event"):
         return id_text(value, role)
     return "|".join(map(str, value)) if isinstance(value, list | tuple | set) else str(value)

@@ -1,7 +1,10 @@
 """What a model supplies. Ids, filters, the fallback, ties, saving and evaluation are the engine's."""
 
 import math
+from collections.abc import Callable
 from typing import Any
+
+import polars as pl
 
 from driftrec.compiled import State, kernel
 from driftrec.ranking import Query, Ranking
@@ -15,8 +18,9 @@ class Learner(State):
     `score` and `similar` may run on several threads at once. They write only to `scratch` and `ranking`.
     """
 
-    def __init__(self, window: int = 0, personal: bool = True) -> None:
+    def __init__(self, window: int = 0, personal: bool = True, learning_window: int | None = None) -> None:
         self.window = window  # how many of a user's last events its queries hold
+        self.learning_window = window if learning_window is None else learning_window
         self.personal = personal  # If so, it is not asked about a visitor who has no history.
 
     def new_scratch(self) -> State:
@@ -31,8 +35,20 @@ class Learner(State):
         """Optional: split the score that `appraise` just gave among named sources."""
         return {}
 
+    def neighbours(self, scratch: Any, item: int) -> dict[int, float]:
+        """Optional: split that score among other users."""
+        return {}
+
+    def check(self, positives: Callable[[], pl.DataFrame]) -> None:
+        """Optional: refuse a log before any of it is learned."""
+
     def fit(self) -> None:
-        """Learn from the stored histories at once. Called as a `BatchSpec` says."""
+        """Learn all that is held at once. Called as a `BatchSpec` says."""
+
+    @kernel
+    def reserve(self, event: Event, steps: int) -> bool:
+        """Whether axes of the model's own have room for so many events like this, whose slots may be absent."""
+        return True
 
     @kernel
     def prefetch(self, user: int, item: int) -> None:
@@ -59,6 +75,15 @@ class Learner(State):
         """Offer the items that are like this one."""
 
     @kernel
+    def predict(self, query: Query, scratch: Any, item: int) -> float:
+        """The user's rating of an item, which may be absent; or NaN."""
+        return math.nan
+
+    @kernel
+    def rating_of(self, event: Event) -> float:
+        """What `predict` should have said before this event."""
+        return math.nan
+
     def merge_user(self, source: Query, target: int) -> None:
         """The source's events are about to become the target's. The item side has learned them already."""
 

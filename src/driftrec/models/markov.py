@@ -9,6 +9,7 @@ from driftrec.models.parts.tally import Tally
 from driftrec.models.spec import Spec, setting
 from driftrec.ranking import LONGEST_WINDOW, Query, Ranking
 from driftrec.store import Event, Store
+from driftrec.store.vocabulary import ABSENT
 
 
 class Markov(Spec, frozen=True, kw_only=True):
@@ -23,6 +24,7 @@ class Markov(Spec, frozen=True, kw_only=True):
     """
 
     name: ClassVar[str] = "markov"
+    reads_virtual_items: ClassVar[bool] = True
     window: Annotated[int, setting("earlier items that an event is linked to", 1, LONGEST_WINDOW)] = 10
     backward: Annotated[float, setting("the weight of a link against the order of events", 0, 10)] = 0.5
     history: Annotated[int, setting("last items that a list is made from", 1, LONGEST_WINDOW)] = 12
@@ -51,6 +53,9 @@ class MarkovLearner(Learner):
             self.successors.add(earlier, event.item, 1 / (back + 1))
             if self.backward and earlier != event.item:
                 self.successors.add(event.item, earlier, self.backward / (back + 1))
+        for virtual in event.context.virtual:
+            if virtual != ABSENT:
+                self.successors.add(virtual, event.item, 1.0)
 
     @kernel
     def score(self, query: Query, scratch: Tally, ranking: Ranking) -> None:
@@ -58,6 +63,9 @@ class MarkovLearner(Learner):
         for earlier in query.items[: min(query.count, self.history)]:
             self._add_row(earlier, weight * (earlier != query.muted), scratch)
             weight *= self.decay
+        for virtual in query.context.virtual:
+            if virtual != ABSENT:
+                self._add_row(virtual, 1.0, scratch)
         scratch.offer(ranking)
         scratch.clear()
 

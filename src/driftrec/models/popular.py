@@ -6,12 +6,17 @@ from typing import Any, ClassVar
 from driftrec.compiled import kernel
 from driftrec.models.learner import Learner
 from driftrec.models.parts.popularity import Popularity
-from driftrec.models.spec import Spec
+from driftrec.models.spec import DAVI, Spec
 from driftrec.ranking import Query, Ranking
 from driftrec.store import Event, Store
 
 
-class Popular(Spec, frozen=True, kw_only=True):
+class Impersonal(Spec, frozen=True, kw_only=True):
+    def refusal(self, use: str) -> str | None:
+        return "it reads none of a user's items, for a virtual one to join" if use in DAVI else None
+
+
+class Popular(Impersonal, frozen=True, kw_only=True):
     """The items with the most events of all time, the same for everyone.
 
     An item's score is its number of events.

@@ -3,14 +3,14 @@
 from typing import Annotated, ClassVar
 
 from driftrec.models.learner import Learner
-from driftrec.models.popular import PopularityLearner
-from driftrec.models.spec import Spec, setting
+from driftrec.models.popular import Impersonal, PopularityLearner
+from driftrec.models.spec import setting
 from driftrec.store import Store
 
 HALF_LIFE = 1500.0
 
 
-class Trending(Spec, frozen=True, kw_only=True):
+class Trending(Impersonal, frozen=True, kw_only=True):
     """The items with the most events lately, the same for everyone.
 
     An item's score is the sum over its events of 2^(-age / half_life), age being counted in events.

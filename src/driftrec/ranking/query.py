@@ -4,6 +4,7 @@ import numpy as np
 
 from driftrec.compiled import State, fixed, kernel
 from driftrec.store import Store
+from driftrec.store.context import Values
 from driftrec.store.histories import CHUNK, CHUNK_BITS
 from driftrec.store.vocabulary import ABSENT
 
@@ -13,8 +14,9 @@ LONGEST_WINDOW = 200
 class Query(State):
     """A user or an anonymous visitor, with their last `count` events, newest first."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, context: Values | None = None) -> None:
         self.store = store
+        self.context = context or Values(store.context.kinds)
         self.user = ABSENT
         self.length = 0  # of the whole history
         self.count = 0
@@ -44,9 +46,21 @@ class Query(State):
             self.weights[k] = self.store.kinds.weights[histories.kinds[at]]
             position = histories.before(position)
 
+    @kernel
+    def find_context(self) -> None:
+        """Turn the codes of the context into virtual items, once the history is whole."""
+        context = self.store.context
+        if context.dimensions:
+            last = self.items[0] if self.count else self.store.histories.last_item(self.user)
+            context.complete(self.context, self.time, last)
+            context.look_up(self.context)
+
     def wipe(self) -> None:
         """Overwrite the copy of whichever history was last asked about."""
-        self.items[:] = self.times[:] = self.sessions[:] = self.weights[:] = 0
+        self.items[:] = self.times[:] = self.sessions[:] = self.weights[:] = self.context.codes[:] = self.context.words[
+            :
+        ] = 0
+        self.context.items[:] = ABSENT
 
     @kernel
     def add_earlier(self, item: int) -> None:

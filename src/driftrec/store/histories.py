@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from driftrec.compiled import Array, Axis, Slots, State, column, kernel, require
+from driftrec.store.context import NO_DIMENSIONS, Dimensions, Values
+from driftrec.store.vocabulary import ABSENT
 
 CHUNK_BITS = 2
 CHUNK = 1 << CHUNK_BITS  # events; larger chunks waste memory on short histories, smaller ones slow the walk back
@@ -14,13 +16,14 @@ LAST_SECOND = 2**32 - 1
 class Event(State):
     """The event being learned, with slots for ids."""
 
-    def __init__(self) -> None:
+    def __init__(self, dimensions: Dimensions = NO_DIMENSIONS) -> None:
         self.user = 0
         self.item = 0
         self.time = 0.0
         self.rating = 0.0  # NaN if there is none
         self.kind = 0
         self.session = 0  # a hash of its id, or 0
+        self.context = Values(dimensions)
 
 
 @kernel
@@ -51,7 +54,7 @@ class Histories(State):
     Optional columns are written only where they change, and so cost nothing in a log that lacks them.
     """
 
-    def __init__(self, users: Axis, items: Axis, kinds: Axis) -> None:
+    def __init__(self, users: Axis, items: Axis, kinds: Axis, dimensions: int) -> None:
         self.users = users
         self.lengths = column(users, np.int32)
         self.newest = column(users, np.int64)  # a position
@@ -64,6 +67,22 @@ class Histories(State):
         self.ratings = column(chunks, np.float32, CHUNK, optional=True)
         self.kinds = column(chunks, np.uint16, CHUNK, optional=True, points_into=kinds)
         self.sessions = column(chunks, np.int32, CHUNK, optional=True)
+        self.contexts = column(chunks, np.int64, CHUNK, max(dimensions, 1), optional=True)  # see `note_context`
+        self.dimensions = dimensions
+
+    @kernel
+    def last_item(self, user: int) -> int:
+        """`user` may be absent, and so may the answer."""
+        if user == ABSENT or self.lengths[user] == 0:
+            return ABSENT
+        return int(self.items[self.newest[user] // CHUNK, self.newest[user] % CHUNK])
+
+    @kernel
+    def note_context(self, event: Event) -> None:
+        """Keep the context of the event just appended. Only the choice of dimensions needs it."""
+        position = self.newest[event.user]
+        for dimension in range(self.dimensions):
+            self.contexts[position // CHUNK, position % CHUNK, dimension] = event.context.codes[dimension]
 
     @kernel
     def before(self, position: int) -> int:
@@ -111,6 +130,9 @@ class Histories(State):
                 self.kinds[at] = 0
             if self.sessions[at]:
                 self.sessions[at] = 0
+            for dimension in range(self.dimensions):
+                if self.contexts[at][dimension]:
+                    self.contexts[at][dimension] = 0
             if at[1] == 0 or left == 1:
                 self.earlier[at[0]] = 0
                 self.chunks.give_back(at[0])
@@ -146,9 +168,9 @@ class Histories(State):
         old = old[np.argsort(self.times.ravel()[old], kind="stable")]
         self._extend_by(target, count)
         new = self.positions(np.array([target]))
-        for values in (self.items, self.times, self.rated, self.ratings, self.kinds, self.sessions):
-            if (moved := values.ravel()[old]).any():
-                values.ravel()[new] = moved
+        for values in (self.items, self.times, self.rated, self.ratings, self.kinds, self.sessions, self.contexts):
+            if (moved := values[old // CHUNK, old % CHUNK]).any():
+                values[new // CHUNK, new % CHUNK] = moved
 
     @kernel
     def _extend_by(self, user: int, count: int) -> None:

@@ -7,7 +7,7 @@ from driftrec.store.profiles import Profiles
 from driftrec.store.ragged import Ragged, Texts
 from driftrec.store.vocabulary import ABSENT, Vocabulary
 
-SHOWN, HIDDEN, DELETED = 0, 1, 2
+SHOWN, HIDDEN, DELETED, VIRTUAL = range(4)
 
 
 class Items(State):

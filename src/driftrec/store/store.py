@@ -5,6 +5,7 @@ import numpy as np
 from driftrec.compiled import State, Text, counter, kernel, require
 from driftrec.compiled.words import prefetch
 from driftrec.store.clock import Clock
+from driftrec.store.context import NO_DIMENSIONS, Context, Dimensions
 from driftrec.store.histories import CHUNK, Event, Histories
 from driftrec.store.items import Items
 from driftrec.store.kinds import Kinds
@@ -18,14 +19,21 @@ __all__ = ["Event", "Store"]
 class Store(State):
     """`users`, `histories` and `seen` hold all that is known of a person; `items` holds nothing of anyone."""
 
-    def __init__(self, exclude_for: float | None = None, repeats: bool = False, max_users: int | None = None) -> None:
+    def __init__(
+        self,
+        exclude_for: float | None = None,
+        repeats: bool = False,
+        max_users: int | None = None,
+        dimensions: Dimensions = NO_DIMENSIONS,
+    ) -> None:
         self.max_users = max_users or 0
         self.repeats = repeats  # whether a list can ever hold what its user had
         self.users = Vocabulary()
         self.items = Items()
         self.items.rows.limit = MOST_ITEMS
         self.kinds = Kinds()
-        self.histories = Histories(self.users.rows, self.items.rows, self.kinds.names.rows)
+        self.histories = Histories(self.users.rows, self.items.rows, self.kinds.names.rows, len(dimensions.sources))
+        self.context = Context(self.items, dimensions)
         self.seen = Seen(self.users.rows, self.items.rows, exclude_for)
         self.clock = Clock()
         self.activity = Queue(self.users.rows)  # kept only under a cap on users
@@ -66,6 +74,7 @@ class Store(State):
         if self.items.counts[event.item] == 0:
             self.items.profiles.waiting.remove(event.item)
         self.items.counts[event.item] += 1
+        self.context.count(event.context)
         self.events += 1
 
     @kernel

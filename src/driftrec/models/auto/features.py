@@ -11,6 +11,8 @@ SEQUENCE, SEQUENCE_BACKWARD, KINSHIP, KINSHIP_FLAT, KINSHIP_LAST, CATEGORY, VECT
     CHEAP, CHEAP + 9
 )
 
+# After those comes one for each dimension of context.
+
 SOURCES = {
     "successors": list(range(TWO_STEPS)),
     "two steps": [TWO_STEPS],

@@ -17,7 +17,7 @@ from driftrec.models.parts.blend import Blend
 from driftrec.models.parts.newcomers import Newcomers
 from driftrec.models.parts.pulse import FAST, SLOW
 from driftrec.models.parts.successors import PRIOR
-from driftrec.models.spec import Spec, setting
+from driftrec.models.spec import DAVI, Spec, setting
 from driftrec.ranking import LONGEST_WINDOW, Query, Ranking
 from driftrec.ranking.filters import Filters
 from driftrec.store import Event, Store
@@ -36,8 +36,12 @@ class Auto(Spec, frozen=True, kw_only=True):
     """
 
     name: ClassVar[str] = "auto"
+    reads_virtual_items: ClassVar[bool] = True
     successors: Annotated[int, setting("links kept for each item, rounded up to 16s", 1, 1024)] = 128
     factors: Annotated[int, setting("the length of one embedding, and twice that of the other", 1, 512)] = 64
+
+    def refusal(self, use: str) -> str | None:
+        return "its blend needs all events, and weighs the context itself" if use == "pre-filter" else None
 
     def build(self, store: Store, seed: int) -> Learner:
         return AutoLearner(self, store, seed)
@@ -48,7 +52,8 @@ class AutoLearner(Learner):
         super().__init__(window=LONGEST_WINDOW if store.repeats else TASTE_WINDOW)
         self.store = store
         self.sources = Sources(store, spec.successors, spec.factors, seed)
-        self.blend = Blend(f.FEATURES, f.CHEAP, CONTEXT, SHORTLIST, seed)
+        dimensions = len(spec.dimensions) * (spec.context_use in DAVI)
+        self.blend = Blend(f.FEATURES + dimensions, f.CHEAP, CONTEXT, SHORTLIST, seed)
         self.newcomers = Newcomers(store)
         self.pace = counter(0.0)  # the mean of log2(1 + seconds since the user's last event), within visits
         self.filters = Filters(store)
@@ -59,6 +64,7 @@ class AutoLearner(Learner):
         for gate in (self.blend.gate, self.blend.rough_gate):
             gate.values[0, [f.NEAR_GENTLE, f.NEAR_TYPED, f.NEXT_LAST, f.PULSE + FAST, f.PULSE + SLOW]] = 2, 2, 1, 1, 1
         self.blend.gate.values[0, [f.SEQUENCE, f.KINSHIP, f.CATEGORY, f.VECTOR]] = 0.5
+        self.blend.gate.values[0, f.FEATURES : len(self.blend.inner.values)] = 0.3
 
     def new_scratch(self) -> Slate:
         return Slate(self.sources, self.blend, self.newcomers)
@@ -70,6 +76,10 @@ class AutoLearner(Learner):
         if not self.store.items.counts[item]:
             return {"baseline": scratch.log_total, "catalogue": score - scratch.log_total}
         return attribute(self.blend, scratch.scoring, scratch.count - 1)
+
+    @kernel
+    def reserve(self, event: Event, steps: int) -> bool:
+        return self.sources.lifts.reserve()
 
     @kernel
     def learn(self, event: Event, query: Query) -> None:
@@ -110,6 +120,8 @@ class AutoLearner(Learner):
 
     @kernel
     def score(self, query: Query, scratch: Slate, ranking: Ranking) -> None:
+        if not query.count:
+            return
         self._prepare(query, scratch, ranking.filters)
         shortlisted = scratch.count
         scratch.offer(query, ranking)
@@ -117,6 +129,8 @@ class AutoLearner(Learner):
 
     @kernel
     def appraise(self, query: Query, scratch: Slate, ranking: Ranking, item: int) -> float:
+        if not query.count:
+            return math.nan
         self._prepare(query, scratch, ranking.filters)
         scratch.items[scratch.count] = item
         scratch.count += 1

@@ -10,6 +10,7 @@ from driftrec.models.auto import features as f
 from driftrec.models.auto.candidates import Candidates
 from driftrec.models.auto.situation import Situation, same_visit
 from driftrec.models.parts.embedding import Embedding, Negatives
+from driftrec.models.parts.lifts import Lifts
 from driftrec.models.parts.newcomers import Likeness
 from driftrec.models.parts.pulse import FAST, SLOW, Leaders, Pulse
 from driftrec.models.parts.successors import PRIOR, Successors
@@ -53,6 +54,7 @@ class Sources(State):
         self.negatives = Negatives(items, seed)
         self.sequence = Embedding(items, (factors + 1) // 2, self.negatives, tied=False)
         self.kinship = Embedding(items, factors, self.negatives, tied=True)
+        self.lifts = Lifts(held)
         # Fields, not constants, so that the ablation benchmark can turn each off.
         self.near_rows, self.next_rows, self.second_steps = NEAR_ROWS, NEXT_ROWS, SECOND_STEPS
 
@@ -75,6 +77,8 @@ class Sources(State):
             self.sequence.learn(query.items, situation.fading, situation.count, tastes.sequence[0])
             self.kinship.learn(query.items, situation.fading, situation.count, tastes.kinship[0])
         self.pulse.add(item, held.events, held.clock.now, query.length, within, repeat)
+        if len(event.context.virtual):
+            self.lifts.add(event)
         self.hot.update(item, self.pulse.standing(item, FAST))
         self.steady.update(item, self.pulse.standing(item, SLOW))
 
@@ -208,6 +212,9 @@ class Sources(State):
             row[f.SEQUENCE], row[f.SEQUENCE_BACKWARD] = lane(forward, k), lane(backward, k)
             row[f.KINSHIP], row[f.KINSHIP_FLAT], row[f.KINSHIP_LAST] = lane(fading, k), lane(flat, k), lane(last, k)
             row[f.CATEGORY], row[f.VECTOR] = lane(category, k), lane(vector, k)
+        for dimension, virtual in enumerate(query.context.virtual):
+            for k in range(at, at + LANES):
+                rows[k, f.FEATURES + dimension] = np.log2(self.lifts.of(items[k], dimension, virtual))
         for k in range(at, at + LANES if self.store.repeats else at):
             had = query.user >= 0 and items[k] != query.muted and self.store.seen.marks(query.user, items[k]) != 0
             rows[k, f.HAD] = had or rows[k, f.OWN_COUNT] > 0

@@ -36,6 +36,9 @@ class Mixture(BatchSpec, frozen=True, kw_only=True):
     links: Annotated[int, setting("links kept for each item", 1, 1024)] = 48
     min_users: Annotated[int, setting("nothing is learned from fewer distinct users", 1, 10**9)] = 5
 
+    def refusal(self, use: str) -> str | None:
+        return "it lists what a pack would, and a pack holds no context"
+
     def build(self, store: Store, seed: int) -> Learner:
         return MixtureLearner(self.recipe(store.repeats, seed), store)
 
@@ -53,7 +56,7 @@ class MixtureLearner(Learner):
     """It keeps nothing of users: a visitor's weights are worked out again from their last views."""
 
     def __init__(self, recipe: Recipe, store: Store) -> None:
-        super().__init__(window=LONGEST_WINDOW)
+        super().__init__(window=LONGEST_WINDOW, learning_window=0)
         self.recipe, self.store = recipe, store
         self.chains = Chains([recipe.tastes])
         self.prior = fixed(np.float64, recipe.tastes)

@@ -9,10 +9,9 @@ from driftrec.compiled.lanes import (
     LANES,
     Lanes,
     exp2,
+    find,
     greatest,
     load,
-    lowest_bit,
-    matches,
     multiply_add,
     rough_log2,
     store,
@@ -117,12 +116,9 @@ class Leaders(State):
     def update(self, item: int, standing: float) -> None:
         if standing <= self.standings[self.weakest]:
             return
-        place = self.weakest
-        for at in range(0, len(self.items), LANES):
-            found = matches(self.items, at, item)
-            if found:
-                place = at + lowest_bit(found)
-                break
+        place = find(self.items, 0, len(self.items), item)
+        if place == len(self.items):
+            place = self.weakest
         self.items[place], self.standings[place] = item, standing
         if place == self.weakest:
             self._find_weakest()

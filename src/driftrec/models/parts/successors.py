@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from driftrec.compiled import Axis, State, column, kernel, require
-from driftrec.compiled.lanes import LANES, at_least, highest, load, lowest_bit, matches, padded
+from driftrec.compiled.lanes import LANES, at_least, find, highest, load, lowest_bit, padded
 from driftrec.compiled.random import Random
 from driftrec.compiled.words import prefetch
 
@@ -44,11 +44,7 @@ class Successors(State):
     @kernel
     def place(self, row: int, item: int) -> int:
         """Where the row holds the item, or a place past its size."""
-        for at in range(0, self.sizes[row], LANES):
-            found = matches(self.items[row], at, item)
-            if found:
-                return int(at + lowest_bit(found))
-        return self.width
+        return find(self.items[row], 0, self.sizes[row], item)
 
     @kernel
     def share_per_weight(self, row: int, prior: float) -> float:

@@ -14,11 +14,10 @@ class Tally(State):
 
     @kernel
     def add(self, item: int, amount: float) -> None:
-        if amount > 0:
-            if self.sums[item] == 0:
-                self.touched[self.count] = item
-                self.count += 1
-            self.sums[item] += amount
+        """Only a positive amount counts."""
+        if amount > 0:  # Whether the item is new is too hard to foresee for a branch.
+            count, held = self.count, self.sums[item]
+            self.touched[count], self.sums[item], self.count = item, held + amount, count + (held == 0)
 
     @kernel
     def offer(self, ranking: Ranking) -> None:
@@ -26,9 +25,10 @@ class Tally(State):
         if ranking.target >= 0 and self.sums[ranking.target]:
             ranking.aim(self.sums[ranking.target])
         for item in self.touched[: self.count]:
-            if ranking.settled:
-                return
-            ranking.offer(item, self.sums[item])
+            if self.sums[item] >= ranking.floor:
+                ranking.offer(item, self.sums[item])
+                if ranking.settled:
+                    return
 
     @kernel
     def clear(self) -> None:

@@ -3,9 +3,10 @@
 from typing import Annotated, ClassVar
 
 from driftrec.compiled import Array, kernel
-from driftrec.models.isgd import ISGD, ISGDLearner
+from driftrec.models.factors.forgetting import forgetful
+from driftrec.models.factors.isgd import ISGD, ISGDLearner
+from driftrec.models.factors.steps import LearningRate
 from driftrec.models.learner import Learner
-from driftrec.models.parts.factors import LearningRate, step_toward
 from driftrec.models.spec import setting
 from driftrec.ranking import Query
 from driftrec.store import Event, Store
@@ -25,7 +26,7 @@ class RAISGD(ISGD, frozen=True, kw_only=True):
     negatives: Annotated[int, setting("negative steps at each event", 0, 1000)] = 5
 
     def build(self, store: Store, seed: int) -> Learner:
-        return RAISGDLearner(self, store, seed)
+        return forgetful(RAISGDLearner(self, store, seed), self.forget)
 
 
 class RAISGDLearner(ISGDLearner):
@@ -36,12 +37,13 @@ class RAISGDLearner(ISGDLearner):
 
     @kernel
     def learn(self, event: Event, query: Query) -> None:
-        self.vectors.welcome(event, query)
-        user: Array = self.vectors.users[event.user]
-        if self.vectors.store.items.counts[event.item]:
+        if self.vectors.known[event.item]:
             self.queue.remove(event.item)
+        self.vectors.welcome_user(event.user)
+        self.vectors.welcome_item(event.item)
+        user: Array = self.vectors.users[event.user]
         for _ in range(min(self.negatives, self.queue.size)):
-            step_toward(0.0, user, self.vectors.items[self.queue.rotate()], self.rate, self.penalty, False)
+            self.steps.toward(0.0, user, self.vectors.items[self.queue.rotate()], False)
         self.step(user, event.item, True)
         self.vectors.item_changed(event.item)
         self.queue.push(event.item)

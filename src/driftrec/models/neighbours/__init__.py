@@ -1,0 +1,1 @@
+"""Neighbourhood models: items, users or sessions that are alike."""
