@@ -22,7 +22,7 @@ import driftrec  # noqa: E402
 from benchmarks import accuracy, memory, packs, speed, startup, streams  # noqa: E402
 
 processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-packages = ("driftrec", "numba", "flurs", "implicit", "river", "vowpalwabbit")
+packages = ("driftrec", "numba", "cornac", "flurs", "implicit", "river", "vowpalwabbit")
 print(f"{processor[1] if processor else platform.machine()}, one core; Python {platform.python_version()}")
 print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
 
@@ -35,7 +35,7 @@ if arguments.accuracy:
         if re.search(arguments.only, name):
             part(logs)
 else:
-    speed.run(found, arguments.only)
+    speed.run(found, arguments.only, cores)
     if re.search(arguments.only, "packs"):
         packs.speed(found)
     if re.search(arguments.only, "memory"):

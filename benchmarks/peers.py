@@ -6,12 +6,13 @@ A function here sets up, untimed, and returns the work to time. Peers get intege
 import functools
 import warnings
 
+import cornac
 import numpy as np
 import polars as pl
 import scipy.sparse
 import vowpalwabbit
 from flurs.data.entity import Event, Item, User
-from flurs.recommender import MFRecommender
+from flurs.recommender import BPRMFRecommender, MFRecommender
 from implicit.als import AlternatingLeastSquares
 from implicit.nearest_neighbours import CosineRecommender
 from river.reco import FunkMF
@@ -32,8 +33,8 @@ def _flurs_events(table):
     return [Event(User(user), Item(item)) for user, item in np.transpose(numbered(table)).tolist()]
 
 
-def _flurs_model():
-    model = MFRecommender(k=FACTORS, learn_rate=0.03)
+def _flurs_model(kind="isgd"):
+    model = MFRecommender(k=FACTORS, learn_rate=0.03) if kind == "isgd" else BPRMFRecommender(FACTORS, 0.0, 0.1)
     model.initialize()
     return model
 
@@ -46,13 +47,13 @@ def _flurs_learn(model, event):
     model.update(event)
 
 
-def flurs_prequential(table):
+def flurs_prequential(table, kind):
     """Its own evaluator builds Python sets at each event; a boolean matrix, as here, is faster."""
     events = _flurs_events(table)
     shape = table["user"].n_unique(), table["item"].n_unique()
 
     def work():
-        model, unseen, hits, scored = _flurs_model(), np.ones(shape, bool), 0, 0
+        model, unseen, hits, scored = _flurs_model(kind), np.ones(shape, bool), 0, 0
         for k, event in enumerate(events):
             user, item = event.user.index, event.item.index
             if k >= len(events) // 5 and not model.is_new_user(user) and unseen[user, item]:
@@ -61,6 +62,8 @@ def flurs_prequential(table):
                 scored += 1
             _flurs_learn(model, event)
             unseen[user, item] = False
+            if kind == "bpr" and len(model.users[user]["known_items"]) < model.n_item - 1:  # It needs a negative.
+                model.users[user]["known_items"].add(item)
         return hits / scored
 
     return work
@@ -114,6 +117,12 @@ def vowpal_learn_file(table, folder):
     return lambda: vowpalwabbit.Workspace(arg_list=[*options, "-d", str(path)]).finish()
 
 
+def cornac_fit(table, epochs, threads):
+    data = cornac.data.Dataset.from_uir(table.select("user", "item", "rating").rows())
+    options = {"use_bias": False, "num_threads": threads}
+    return lambda: cornac.models.MF(k=FACTORS, max_iter=epochs, **options).fit(data)
+
+
 def _matrix(users, items, shape=None):
     matrix = scipy.sparse.csr_matrix((np.ones(len(users), np.float32), (users, items)), shape)
     matrix.data[:] = 1
@@ -134,6 +143,8 @@ def _row(items, weights, width):
 def implicit_prequential(table, kind, last, size, refit_every):
     """implicit, refitted on a schedule and queried with the user's `last` items, which it does far better with.
 
+    A `last` of 0 is all of them.
+
     `size` is the number of neighbours for `cosine`, and of factors for `als`.
     """
     users, items = numbered(table)
@@ -150,7 +161,7 @@ def implicit_prequential(table, kind, last, size, refit_every):
                 if kind == "als":
                     als.fit(matrix, show_progress=False)
             if k >= warm_up and history and item not in history:
-                recent = history[-last:]
+                recent = history[-last:] if last else history
                 row = _row(recent, np.ones(len(recent), np.float32), shape[1])
                 options = {"filter_already_liked_items": False, "filter_items": history, "recalculate_user": True}
                 hits += item in model.recommend(0, row, 10, **options)[0][:10]

@@ -1,16 +1,20 @@
 """Each comparison runs driftrec and its peers in turns, in one process, and keeps each one's best time."""
 
 import functools
+import os
 import re
 import tempfile
 import time
 from pathlib import Path
+
+import polars as pl
 
 import driftrec
 from benchmarks import peers, streams
 
 ROUNDS = 4
 LISTED_USERS = 900
+EPOCHS = 30
 
 
 def best_times(works):
@@ -82,6 +86,19 @@ def learn_file(name, stream):
         compare(name, len(table), "events", lambda: driftrec.Recommender("isgd").learn_many(path), theirs, 10)
 
 
+def epochs(name, stream, cores, target):
+    """Whole fits are timed, setting up included, with no stopping rule. On two cores cornac gets one thread or two."""
+    table = stream.table.unique(["user", "item"], maintain_order=True)
+    table = table.with_columns(rating=(pl.col("user").hash() ^ pl.col("item").hash()) % 5 + 1)
+    recommender = driftrec.Recommender(f"mf:feedback=ratings,start={len(table)},epochs={EPOCHS},tolerance=0")
+    recommender.learn_many(table)
+    theirs = {f"cornac, {k} thread{'s' * (k > 1)}": peers.cornac_fit(table, EPOCHS, k) for k in {1, len(cores)}}
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    compare(name, EPOCHS * len(table), "ratings", recommender.fit, theirs, target)
+    os.sched_setaffinity(0, before)
+
+
 @functools.cache
 def _fitted(model, stream):
     recommender = driftrec.Recommender(model)
@@ -108,10 +125,13 @@ def lists(name, stream, model, peer_name, many, target):
     compare(name, len(users), "lists", ours, {f"implicit {peer_name}": theirs}, target)
 
 
-def run(found, only):
+def run(found, only, cores):
     small, large = streams.small(found), streams.large()
     als = functools.partial(peers.implicit_prequential, kind="als", last=10, size=32, refit_every=500)
     cosine = functools.partial(peers.implicit_prequential, kind="cosine", last=5, size=200, refit_every=1000)
+    plain_cosine = functools.partial(peers.implicit_prequential, kind="cosine", last=0, size=20, refit_every=1000)
+    isgd, bpr = (functools.partial(peers.flurs_prequential, kind=kind) for kind in ("isgd", "bpr"))
+    one, two = (set(sorted(cores)[:count]) for count in (1, 2))
     comparisons = [
         ("prequential `auto`", small, prequential, "auto", "implicit ALS", als, 20),
         ("prequential `auto`", small, prequential, "auto", "implicit cosine", cosine, None),
@@ -121,7 +141,14 @@ def run(found, only):
         ("`recommend`, `auto`", large, lists, "auto", "cosine", False, 2),
         ("`recommend_many`, `auto`", small, lists, "auto", "cosine", True, 2),
         ("`recommend_many`, `auto`", large, lists, "auto", "cosine", True, 2),
-        ("prequential `isgd`", small, prequential, "isgd", "flurs", peers.flurs_prequential, 100),
+        ("prequential `isgd`", small, prequential, "isgd", "flurs", isgd, 100),
+        ("prequential `bpr`", small, prequential, "bpr", "flurs", bpr, 100),
+        ("prequential `item-knn`", small, prequential, "item-knn", "implicit cosine", plain_cosine, 10),
+        ("... queried with the last 5, `item-knn`", small, prequential, "item-knn", "implicit cosine", cosine, 10),
+        ("an epoch of `mf`, one core", small, epochs, one, 1),
+        ("an epoch of `mf`, one core", large, epochs, one, 1),
+        ("an epoch of `mf`, two cores", small, epochs, two, 1.7),
+        ("an epoch of `mf`, two cores", large, epochs, two, 1.7),
         ("`learn_one`, `isgd`", small, learn_one),
         ("`learn_many` from a file, `isgd`", small, learn_file),
         ("`learn_many` from a file, `isgd`", large, learn_file),

@@ -37,7 +37,7 @@ def sudden_change(what, seed=0, before=30_000, after=6000):
     """
     random, late = np.random.default_rng(seed), np.arange(before + after) >= before
     users, groups = random.integers(150, size=len(late)), random.integers(20, size=(2, 150))
-    items = _from_groups(groups[late * (what == "users"), users], 30, random)
+    items = _from_groups(groups[(late & (what == "users")).astype(int), users], 30, random)
     items = np.where(late & (what == "items"), random.permutation(600)[items], items)
     table = pl.DataFrame({"user": users, "item": items, "time": 1_700_000_000 + 600 * np.arange(len(late))})
     return table, {"warm_up": before / len(late), "repeats": True}

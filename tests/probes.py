@@ -1,6 +1,28 @@
 """Ways of looking at a recommender that several test files use."""
 
+import pytest
+from hypothesis import strategies as st
+
+from driftrec import Recommender
 from driftrec.compiled.snapshot import capture
+
+streams = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 40)), min_size=1, max_size=120)
+
+
+def learned(model, stream, **options):
+    recommender = Recommender(model, repeats=True, **options)
+    for user, item in stream:
+        recommender.learn_one(user, item)
+    return recommender
+
+
+def own_scores(found):
+    return {item: score for item, score, source in found if source != "fallback"}
+
+
+def grouped(group, *values):
+    """Parameters of a test that runs where that model is compiled already."""
+    return pytest.param(*values or [group], marks=pytest.mark.xdist_group(group))
 
 
 def ids(found):
@@ -20,5 +42,6 @@ def state(recommender):
 
 def learn_singly(recommender, table):
     for row in table.iter_rows(named=True):
-        recommender.learn_one(**row)
+        context = {name: row.pop(name) for name in recommender.model.dimensions if name in row}
+        recommender.learn_one(**row, context=context)
     return recommender

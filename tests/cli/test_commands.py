@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 
 import driftrec
+from benchmarks.streams import context_effect
 
 pytestmark = pytest.mark.xdist_group(driftrec.models.DEFAULT)
 COMMAND = [sys.executable, "-m", "driftrec"]
@@ -47,6 +48,26 @@ def test_pack_writes_a_file_and_a_storefront(run, folder):
     assert "category" in run("inspect shop.pack").stdout
     assert "is not a pack" in run("pack clicks.csv -o items.csv", fails=True).stderr
     assert 'no column "colour"' in run("pack --items items.csv --group colour -o shop.pack", fails=True).stderr
+
+
+def test_context_is_read_chosen_and_asked_for(run, folder):
+    context_effect().write_csv(folder / "visits.csv")
+    spec = "markov:context=coin+weather,context_use=davi-best"
+    assert "used: weather." in run(f"evaluate visits.csv -m {spec}").stdout
+    assert "Context in use: weather." in run(f"train visits.csv -m {spec} -o visits.driftrec").stderr
+    run(f"train visits.csv -m {spec} --resume visits.driftrec --all-new -o visits.driftrec")
+    (listed,) = json.loads(run("recommend visits.driftrec stranger --context weather=2 --explain --json").stdout)
+    assert {int(row["item"]) // 120 for row in listed["items"]} == {2}
+    assert 'Did you mean "weather"' in run("recommend visits.driftrec 7 --context wether=2", fails=True).stderr
+
+
+def test_a_batch_model_is_fitted_to_the_whole_log_and_predicts(run, folder, shop):
+    shop.events.with_columns(rating=1 + 4 * (pl.col("item") == "f1")).write_csv(folder / "stars.csv")
+    assert "start=3000" in run("train stars.csv -m svd:feedback=ratings -o stars.driftrec").stdout
+    model = driftrec.load(folder / "stars.driftrec")
+    expected = [{"user": "u1", "item": item, "rating": model.predict("u1", item)} for item in ("f1", "f2")]
+    assert json.loads(run("predict stars.driftrec u1 f1 f2 --json").stdout) == expected
+    assert "predicts no ratings" in run("predict shop.driftrec u1 f1", fails=True).stderr
 
 
 def test_help_imports_nothing_heavy():

@@ -71,7 +71,7 @@ def test_bad_requests_are_refused(asked):
         ({"model": "isgd:learning_rate=nan"}, "learning_rate must be"),
         ({"model": "isgd:factors"}, "key=value"),
         ({"model": "isgd:factors=2,factors=3"}, "twice"),
-        ({"model": "popular:x=1"}, "no setting \"x\""),
+        ({"model": "popular:x=1"}, 'no setting "x"'),
         ({"seed": 0.5}, "seed"),
         ({"min_rating": float("nan")}, "finite"),
         ({"repeats": "yes"}, "repeats"),

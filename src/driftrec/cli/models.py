@@ -34,7 +34,7 @@ def _show(settings: dict[str, dict[str, Any]], sign: str = "=") -> None:
 
     rows = []
     for key, about in settings.items():
-        default = f"{about['default']:g}" if isinstance(about["default"], float) else shown(about["default"])
+        default = f"{about['default']:.10g}" if isinstance(about["default"], float) else shown(about["default"])
         choices = f": {', '.join(about['choices'])}" if about.get("choices") else ""
         rows.append([f"    {key}{sign}{default}", about["description"] + choices])
     print_table(rows, "<<", header=False)

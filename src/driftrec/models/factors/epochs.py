@@ -14,7 +14,9 @@ from driftrec.models.factors.vectors import Vectors
 
 BLOCK = 16_000  # ratings, at least; fewer are not worth a thread
 MOST_PARTS = 16
+RUN_BITS = 5  # Slots are dealt in runs, or a core that fetches ahead would take vectors from under another.
 AHEAD = 12  # ratings whose vectors are on their way from memory
+CACHED = 4000  # vectors; fewer stay in the processor's cache
 WARMING = 5  # epochs. Vectors start near zero, where the error falls slowly, so the stopping rule waits.
 
 
@@ -34,7 +36,10 @@ class Epochs(State):
         self.targets = self.ratings.view(np.float32)
         self.starts = np.zeros(self.parts**2 + 1, np.int64)
         self.errors = np.zeros(self.parts**2)
-        self.places = np.zeros(vectors.store.items.rows.size, np.int32)  # of items on the roster
+        roster = np.flatnonzero(np.bincount(items))
+        parts = roster >> RUN_BITS & self.parts - 1
+        self.choices = roster[np.argsort(parts, kind="stable")]  # the items, part by part
+        self.first_choices = np.concatenate([[0], np.bincount(parts, minlength=self.parts).cumsum()])
         self.given = users, items, targets
 
     def start(self) -> None:
@@ -43,16 +48,14 @@ class Epochs(State):
 
     @kernel
     def _block_of(self, user: int, item: int) -> int:
-        return int((user & self.parts - 1) * self.parts + (self.places[item] & self.parts - 1))
+        return int((user >> RUN_BITS & self.parts - 1) * self.parts + (item >> RUN_BITS & self.parts - 1))
 
     @kernel
     def _deal(self, users: Array, items: Array, targets: Array) -> None:
         vectors = self.vectors
         for k in range(len(users)):
             vectors.welcome_user(users[k])
-            if not vectors.known[items[k]]:
-                self.places[items[k]] = vectors.learned
-                vectors.welcome_item(items[k])
+            vectors.welcome_item(items[k])
             self.starts[self._block_of(users[k], items[k])] += 1
         for block in range(self.parts**2):
             self.starts[block + 1] += self.starts[block]
@@ -97,16 +100,17 @@ class Epochs(State):
         """Negatives come from the block's own part of the items."""
         vectors, ratings, squares = self.vectors, self.ratings, 0.0
         part, stop = block % self.parts, self.starts[block + 1]
-        choices = (vectors.learned - part + self.parts - 1) // self.parts
+        choices = self.choices[self.first_choices[part] : self.first_choices[part + 1]]
+        fetch_until = stop - AHEAD if vectors.store.users.rows.size + vectors.learned > CACHED else 0
         for k in range(self.starts[block], stop):
-            ahead = min(k + AHEAD, stop - 1)
-            prefetch(vectors.users, ratings[ahead, 0])
-            prefetch(vectors.items, ratings[ahead, 1])
+            if k < fetch_until:
+                prefetch(vectors.users, ratings[k + AHEAD, 0])
+                prefetch(vectors.items, ratings[k + AHEAD, 1])
             user, item = vectors.users[ratings[k, 0]], ratings[k, 1]
             squares += self.steps.toward(float(self.targets[k, 2]), user, vectors.items[item], True) ** 2
             for _ in range(self.negatives):
                 key += 1
-                other = vectors.roster[part + self.parts * hashed_below(key, choices)]
+                other = choices[hashed_below(key, len(choices))]
                 if other != item:
                     squares += self.steps.toward(0.0, user, vectors.items[other], True) ** 2
         return squares

@@ -15,6 +15,7 @@ from driftrec.models.rater import Rater
 from driftrec.models.wrapper import Wrapper
 from driftrec.ranking import Query, Ranking
 from driftrec.store import Event, Store
+from driftrec.store.clock import LEAP
 from driftrec.store.histories import whole_seconds
 from driftrec.store.vocabulary import ABSENT
 
@@ -182,7 +183,8 @@ class Forgetful(Wrapper):
         """Keep the user's last ratings that are recent, and retrain on those if any others went."""
         ratings, own = self.ratings, self.ratings.by_user
         held = own.lengths[event.user]
-        since = min(whole_seconds(event.time), self.vectors.store.clock.now) - self.days * 86_400
+        now = self.vectors.store.clock.now  # One event dated far ahead must not empty a history.
+        since = whole_seconds(event.time if event.time <= now + LEAP else now) - self.days * 86_400
         while own.lengths[event.user] > 1:
             if own.lengths[event.user] <= kept and ratings.times[own.oldest(event.user)] >= since:
                 break

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from driftrec.compiled import Array, State, kernel
-from driftrec.compiled.lanes import LANES, Lanes, greatest, least, load, padded, store
+from driftrec.compiled.lanes import LANES, Lanes, greatest, least, load, multiply_add, padded, store
 from driftrec.compiled.vectors import dot
 from driftrec.models.spec import setting
 
@@ -26,7 +26,7 @@ def bounded(values: Lanes) -> Lanes:
 
 @kernel
 def _moved(own: Lanes, other: Lanes, error: float, rates: Lanes, penalty: float) -> Lanes:
-    return bounded(own + rates * (error * other - penalty * own))
+    return bounded(multiply_add(rates, multiply_add(error, other, -penalty * own), own))
 
 
 class Steps(State):

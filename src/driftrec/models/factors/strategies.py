@@ -23,13 +23,13 @@ STRATEGIES = {
     "global-sensitivity": Strategy(3, 0, 100, "standard deviations above everyone's mean move"),
     "last-n": Strategy(20, 1, MOST_RETAINED, "ratings kept"),
     "recent-n": Strategy(30, 0, 1e6, "days of ratings kept"),
-    "recall-change": Strategy(1.5, 0, 100, "standard deviations below the user's mean recall"),
-    "sensitivity-change": Strategy(2, 0, 100, "standard deviations above the user's mean move"),
+    "recall-change": Strategy(1, 0, 100, "standard deviations below the user's mean recall"),
+    "sensitivity-change": Strategy(3, 0, 100, "standard deviations above the user's mean move"),
     "unpopular": Strategy(2, 1.001, 1e300, "a, to keep 1 - a^-events of an item's vector"),
-    "popular": Strategy(1.00001, 1, 1e300, "a, to keep a^-events of an item's vector"),
+    "popular": Strategy(1.000001, 1, 1e300, "a, to keep a^-events of an item's vector"),
     "user-fading": Strategy(0.95, 0.001, 1, "the share of a user's vector that is kept"),
-    "sd-fading": Strategy(1e6, 1, 1e300, "a, to keep a^-(the deviation of the user's moves) of their vector"),
-    "recall-fading": Strategy(0.1, 0, 0.999, "the share lost at a recall of 0"),
+    "sd-fading": Strategy(1e10, 1, 1e300, "a, to keep a^-(the deviation of the user's moves) of their vector"),
+    "recall-fading": Strategy(0.05, 0, 0.999, "the share lost at a recall of 0"),
 }
 Forget = Annotated[str, setting("forgetting strategies, as NAME or NAME:NUMBER, joined by +")]
 
