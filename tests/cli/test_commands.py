@@ -70,6 +70,11 @@ def test_a_batch_model_is_fitted_to_the_whole_log_and_predicts(run, folder, shop
     assert "predicts no ratings" in run("predict shop.driftrec u1 f1", fails=True).stderr
 
 
+def test_figures_draws_five_and_names_its_stand_ins(run, folder):
+    assert "are stand-ins" in run("figures -o drawn").stdout
+    assert [path.read_bytes()[:4] for path in (folder / "drawn").iterdir()] == [b"\x89PNG"] * 5
+
+
 def test_help_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
     assert "evaluate" in done.stdout

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from driftrec.cli import demo, evaluate, inspect, models, pack, recommend, train
+from driftrec.cli import demo, evaluate, figures, inspect, models, pack, recommend, train
 from driftrec.cli.terminal import leave_progress, note, show_notes
 from driftrec.errors import DriftrecError
 from driftrec.version import __version__
@@ -27,6 +27,7 @@ for command in (
     recommend.similar,
     recommend.predict,
     pack.pack,
+    figures.figures,
     inspect.inspect,
     models.models,
 ):
