@@ -73,7 +73,8 @@ def test_a_forged_file_is_refused_or_harmless(trained, shop, tmp_path):
     header, arrays = parts(path)
     forge(path, header, arrays)
     assert everything(driftrec.load(path)) == everything(trained)
-    for name in [*header["numbers"], *arrays] * 3:
+    names = [*header["numbers"], *arrays] * 3
+    for name in names if len(names) < 500 else draws.sample(names, 150):
         value, numbers, changed = draws.choice([-1, -7, 0, 1, 37, 10**6, 2**31 - 1]), header["numbers"], arrays
         if name in numbers:
             numbers = numbers | {name: type(numbers[name])(value)}

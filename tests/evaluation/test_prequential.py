@@ -10,9 +10,15 @@ import driftrec
 from driftrec import InputError, Recommender, SettingError, evaluate
 
 
-def plain_loop(events, model, n, repeats=False, min_rating=None):
+def catalogue_for(model, shop):
+    return shop.items if model.dimensions else None
+
+
+def plain_loop(events, model, items, n, repeats=False, min_rating=None):
     """The protocol, written with nothing but `recommend` and `learn_one`."""
     recommender, users, pairs, ranks = Recommender(model, repeats=repeats, min_rating=min_rating), set(), set(), []
+    if items is not None:
+        recommender.set_items(items)
     rows = events.to_dicts()
     positive = [min_rating is None or row["rating"] >= min_rating for row in rows]
     warm_up, learned = sum(positive) // 5, 0
@@ -33,23 +39,34 @@ def plain_loop(events, model, n, repeats=False, min_rating=None):
 @pytest.mark.parametrize("options", [{"n": 10}, {"n": 3, "repeats": True}, {"n": 120, "min_rating": 2}])
 def test_it_equals_a_plain_loop(model, shop, options):
     events = shop.events.with_columns(rating=np.random.default_rng(0).integers(1, 6, len(shop.events)))
-    report = evaluate(events, [model], **options)
-    scored, metrics = plain_loop(events, model, **options)
+    report = evaluate(events, [model], items=catalogue_for(model, shop), **options)
+    scored, metrics = plain_loop(events, model, catalogue_for(model, shop), **options)
     result = report.models[0]
     assert report.scored == scored
     assert [result.recall, result.mrr, result.ndcg] == pytest.approx(metrics, rel=1e-12)
     assert report.scored + sum(report.unscored.values()) == report.events
 
 
-def test_no_model_beats_chance_on_noise(model):
+def test_no_model_beats_chance_on_noise(model, shop):
     random = np.random.default_rng(0)
     noise = pl.DataFrame({"user": random.integers(2000, size=20_000), "item": random.integers(500, size=20_000)})
-    assert evaluate(noise, [model]).models[0].recall == pytest.approx(10 / 495, abs=0.005)
+    assert evaluate(noise, [model], items=catalogue_for(model, shop)).models[0].recall == pytest.approx(
+        10 / 495, abs=0.005
+    )
 
 
 def test_every_model_beats_chance_in_the_shop(model):
     shop = driftrec.simulate_shop(20_000)
-    assert evaluate(shop.events, [model]).models[0].recall > 1.5 * 10 / len(shop.items)
+    assert evaluate(shop.events, [model], items=catalogue_for(model, shop)).models[0].recall > 1.5 * 10 / len(
+        shop.items
+    )
+
+
+@pytest.mark.xdist_group("popular")
+def test_an_event_on_a_hidden_item_is_a_miss():
+    events = {"user": list("aabbcc"), "item": list("xyxyxy")}
+    hidden = evaluate(events, "popular", items=[{"item": "y", "hidden": True}])
+    assert (evaluate(events, "popular").models[0].recall, hidden.models[0].recall) == (2 / 3, 0)
 
 
 @pytest.mark.xdist_group("popular")

@@ -12,7 +12,7 @@ from driftrec import InputError, Recommender, SettingError, evaluate
 
 MONDAY = datetime.datetime(2026, 1, 5, 13, 30, tzinfo=datetime.UTC).timestamp()
 USES = [
-    grouped("auto", "auto:context=weather+device"),
+    grouped("auto", "auto:context=weather+device+coin"),
     grouped("markov", "markov:context=weather+coin+device,context_use=davi-forward,choose_after=2500"),
     grouped("davi", "item-knn:context=weather+device,exact=true"),
     grouped("pre-filter", "markov:context=weather,context_use=pre-filter"),

@@ -53,7 +53,7 @@ class AutoLearner(Learner):
         self.store = store
         self.sources = Sources(store, spec.successors, spec.factors, seed)
         dimensions = len(spec.dimensions) * (spec.context_use in DAVI)
-        self.blend = Blend(f.FEATURES + dimensions, f.CHEAP, CONTEXT, SHORTLIST, seed)
+        self.blend = Blend(f.FEATURES + dimensions + dimensions % 2, f.CHEAP, CONTEXT, SHORTLIST, seed)
         self.newcomers = Newcomers(store)
         self.pace = counter(0.0)  # the mean of log2(1 + seconds since the user's last event), within visits
         self.filters = Filters(store)

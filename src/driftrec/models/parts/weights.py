@@ -75,6 +75,7 @@ class Weights(State):
     """
 
     def __init__(self, rows: int, width: int) -> None:
+        assert rows % 2 == 0  # for `multiply`
         self.values = fixed(np.float32, rows, width)
         self.gradient = fixed(np.float32, rows, width)
         self.inputs, self.errors = Moments(rows), Moments(width)
