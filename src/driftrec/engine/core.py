@@ -118,10 +118,8 @@ class Core(State):
         event.user, event.item = store.users.find(user_id), store.items.ids.find(item_id)
         event.time = store.clock.now if math.isnan(time) else time
         event.rating, event.kind, event.session = rating, kind, session_code(session)
-        if store.context.dimensions:
-            store.context.complete(event.context, event.time, store.histories.last_item(event.user))
-            if not store.context.admit(event.context):
-                return False
+        if not store.context.admit(event.context, event.time, store.histories.last_item(event.user)):
+            return False
         return store.reserve(event, user_id, item_id) & self.model.reserve(event, 1)
 
     @kernel

@@ -49,11 +49,8 @@ class Query(State):
     @kernel
     def find_context(self) -> None:
         """Turn the codes of the context into virtual items, once the history is whole."""
-        context = self.store.context
-        if context.dimensions:
-            last = self.items[0] if self.count else self.store.histories.last_item(self.user)
-            context.complete(self.context, self.time, last)
-            context.look_up(self.context)
+        last = self.items[0] if self.count else self.store.histories.last_item(self.user)
+        self.store.context.look_up(self.context, self.time, last)
 
     def wipe(self) -> None:
         """Overwrite the copy of whichever history was last asked about."""

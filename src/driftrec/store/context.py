@@ -58,21 +58,44 @@ class Values(State):
         self.words[0], self.words[1] = dimension << 8 | 0xFF, self.codes[dimension]
 
 
-class Context(State):
-    """A virtual item has a slot among the items, but is in no history and no list."""
+class NoContext(State):
+    """That of a model with no dimensions, which so compiles none of the code for them."""
 
     def __init__(self, items: Items, dimensions: Dimensions) -> None:
-        sources, calendar, _ = self.kinds = dimensions
-        self.items = items
-        self.dimensions = len(sources)
-        self.sources = np.array(sources, np.int64)
-        self.calendar = np.array([value_code(value) for value in calendar if sources], np.int64)
-        self.used = counter((1 << len(sources)) - 1)  # a bit for each dimension that the model is given
-        self.attributes = column(items.rows, np.int64, max(len(sources), 1), optional=True)  # codes
+        self.kinds, self.dimensions = dimensions, len(dimensions.sources)
+        self.used = counter((1 << self.dimensions) - 1)  # a bit for each dimension that the model is given
+        self.attributes = column(items.rows, np.int64, max(self.dimensions, 1), optional=True)  # codes
         self.events = column(items.rows, np.int64, optional=True)  # of each virtual item
 
     @kernel
-    def complete(self, values: Values, time: float, last_item: int) -> None:
+    def look_up(self, values: Values, time: float, last_item: int) -> None:
+        """Complete the codes of a query, and find those of its virtual items that have been learned."""
+
+    @kernel
+    def admit(self, values: Values, time: float, last_item: int) -> bool:
+        """Complete the codes of an event, and find or make its virtual items. False if that takes more room."""
+        return True
+
+    @kernel
+    def count(self, values: Values) -> None:
+        """Note that an event was learned."""
+
+    def restored(self) -> None:
+        require(0 <= self.used < 1 << self.dimensions, "the dimensions of context")
+
+
+class Context(NoContext):
+    """A virtual item has a slot among the items, but is in no history and no list."""
+
+    def __init__(self, items: Items, dimensions: Dimensions) -> None:
+        super().__init__(items, dimensions)
+        sources, calendar, _ = dimensions
+        self.items = items
+        self.sources = np.array(sources, np.int64)
+        self.calendar = np.array([value_code(value) for value in calendar], np.int64)
+
+    @kernel
+    def _complete(self, values: Values, time: float, last_item: int) -> None:
         """Fill in the codes that follow from the time, and from the item before the one to be guessed."""
         for dimension in range(self.dimensions):
             source, hours = self.sources[dimension], int(time // 3600)
@@ -83,8 +106,8 @@ class Context(State):
                 values.codes[dimension] = self.calendar[place]
 
     @kernel
-    def look_up(self, values: Values) -> None:
-        """Find the virtual items that have been learned."""
+    def look_up(self, values: Values, time: float, last_item: int) -> None:
+        self._complete(values, time, last_item)
         values.known = False
         for dimension in range(self.dimensions):
             values.spell(dimension)
@@ -94,8 +117,8 @@ class Context(State):
             values.known |= learned
 
     @kernel
-    def admit(self, values: Values) -> bool:
-        """Find or make the virtual items of an event. False if that takes more room."""
+    def admit(self, values: Values, time: float, last_item: int) -> bool:
+        self._complete(values, time, last_item)
         values.known = False
         for dimension in range(self.dimensions):
             values.items[dimension] = ABSENT
@@ -112,6 +135,3 @@ class Context(State):
         for item in values.items:
             if item != ABSENT:
                 self.events[item] += 1
-
-    def restored(self) -> None:
-        require(0 <= self.used < 1 << self.dimensions, "the dimensions of context")

@@ -5,7 +5,7 @@ import numpy as np
 from driftrec.compiled import State, Text, counter, kernel, require
 from driftrec.compiled.words import prefetch
 from driftrec.store.clock import Clock
-from driftrec.store.context import NO_DIMENSIONS, Context, Dimensions
+from driftrec.store.context import NO_DIMENSIONS, Context, Dimensions, NoContext
 from driftrec.store.histories import CHUNK, Event, Histories
 from driftrec.store.items import Items
 from driftrec.store.kinds import Kinds
@@ -33,7 +33,7 @@ class Store(State):
         self.items.rows.limit = MOST_ITEMS
         self.kinds = Kinds()
         self.histories = Histories(self.users.rows, self.items.rows, self.kinds.names.rows, len(dimensions.sources))
-        self.context = Context(self.items, dimensions)
+        self.context = (Context if dimensions.sources else NoContext)(self.items, dimensions)
         self.seen = Seen(self.users.rows, self.items.rows, exclude_for)
         self.clock = Clock()
         self.activity = Queue(self.users.rows)  # kept only under a cap on users

@@ -10,7 +10,7 @@ from driftrec.models.auto import features as f
 from driftrec.models.auto.candidates import Candidates
 from driftrec.models.auto.situation import Situation, same_visit
 from driftrec.models.parts.embedding import Embedding, Negatives
-from driftrec.models.parts.lifts import Lifts
+from driftrec.models.parts.lifts import Lifts, NoLifts
 from driftrec.models.parts.newcomers import Likeness
 from driftrec.models.parts.pulse import FAST, SLOW, Leaders, Pulse
 from driftrec.models.parts.successors import PRIOR, Successors
@@ -54,7 +54,7 @@ class Sources(State):
         self.negatives = Negatives(items, seed)
         self.sequence = Embedding(items, (factors + 1) // 2, self.negatives, tied=False)
         self.kinship = Embedding(items, factors, self.negatives, tied=True)
-        self.lifts = Lifts(held)
+        self.lifts = Lifts(held) if held.context.dimensions and held.context.kinds.joining else NoLifts()
         # Fields, not constants, so that the ablation benchmark can turn each off.
         self.near_rows, self.next_rows, self.second_steps = NEAR_ROWS, NEXT_ROWS, SECOND_STEPS
 
@@ -77,8 +77,7 @@ class Sources(State):
             self.sequence.learn(query.items, situation.fading, situation.count, tastes.sequence[0])
             self.kinship.learn(query.items, situation.fading, situation.count, tastes.kinship[0])
         self.pulse.add(item, held.events, held.clock.now, query.length, within, repeat)
-        if len(event.context.virtual):
-            self.lifts.add(event)
+        self.lifts.add(event)
         self.hot.update(item, self.pulse.standing(item, FAST))
         self.steady.update(item, self.pulse.standing(item, SLOW))
 

@@ -40,6 +40,9 @@ class Epochs(State):
         parts = roster >> RUN_BITS & self.parts - 1
         self.choices = roster[np.argsort(parts, kind="stable")]  # the items, part by part
         self.first_choices = np.concatenate([[0], np.bincount(parts, minlength=self.parts).cumsum()])
+        self.threads = min(cores(), self.parts)
+        # With each diagonal, the items' vectors have to come from another core's cache.
+        self.fetches = self.threads > 1 or vectors.store.users.rows.size + len(roster) > CACHED
         self.given = users, items, targets
 
     def start(self) -> None:
@@ -66,7 +69,7 @@ class Epochs(State):
 
     def run(self, most: int, tolerance: float) -> None:
         """Stop after `most` epochs, or after one that lowers the squared error by less than a share `tolerance`."""
-        threads, last = min(cores(), self.parts), math.inf
+        threads, last = self.threads, math.inf
         with ThreadPoolExecutor(threads) as pool:
             for epoch in range(most):
                 for shift in range(self.parts):
@@ -101,7 +104,7 @@ class Epochs(State):
         vectors, ratings, squares = self.vectors, self.ratings, 0.0
         part, stop = block % self.parts, self.starts[block + 1]
         choices = self.choices[self.first_choices[part] : self.first_choices[part + 1]]
-        fetch_until = stop - AHEAD if vectors.store.users.rows.size + vectors.learned > CACHED else 0
+        fetch_until = stop - AHEAD if self.fetches else 0
         for k in range(self.starts[block], stop):
             if k < fetch_until:
                 prefetch(vectors.users, ratings[k + AHEAD, 0])

@@ -10,10 +10,26 @@ from driftrec.store.vocabulary import ABSENT
 PRIOR = 10.0  # events that an item starts with, spread over the values as everyone's are
 
 
-class Lifts(State):
+class NoLifts(State):
+    """Stands in where there is no context, so that none of its code is compiled."""
+
+    @kernel
+    def reserve(self) -> bool:
+        return True
+
+    @kernel
+    def add(self, event: Event) -> None:
+        pass
+
+    @kernel
+    def of(self, item: int, dimension: int, virtual: int) -> float:
+        return 1.0
+
+
+class Lifts(NoLifts):
     def __init__(self, store: Store) -> None:
         self.context = store.context
-        items, dimensions = store.items.rows, max(store.context.dimensions, 1)
+        items, dimensions = store.items.rows, store.context.dimensions
         self.pairs = Ratings(items, items)  # of a virtual item and a real one
         self.by_item = column(items, np.int64, dimensions, optional=True)  # events that had a value
         self.overall = fixed(np.int64, dimensions)
