@@ -19,7 +19,7 @@ cores = os.sched_getaffinity(0)
 os.sched_setaffinity(0, {min(cores)})
 
 import driftrec  # noqa: E402
-from benchmarks import accuracy, memory, packs, speed, startup, streams  # noqa: E402
+from benchmarks import accuracy, memory, packs, speed, startup, streams, survey  # noqa: E402
 
 processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
 packages = ("driftrec", "numba", "cornac", "flurs", "implicit", "river", "vowpalwabbit")
@@ -28,10 +28,14 @@ print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
 
 found = streams.find(arguments.data)
 if arguments.accuracy:
+    if found and re.search(arguments.only, "results"):
+        survey.results(found)
     os.sched_setaffinity(0, cores)
     logs = {name: driftrec.read_events(path).table for name, path in found.items()}
     logs = logs or {"simulated": streams.small(found).table}
-    for name, part in (accuracy.PARTS | {"packs": packs.accuracy}).items():
+    others = {"packs": packs.accuracy, "ratings": survey.ratings, "forgetting": survey.forgetting}
+    others["context"] = lambda logs: survey.context(found)
+    for name, part in (accuracy.PARTS | others).items():
         if re.search(arguments.only, name):
             part(logs)
 else:

@@ -1,4 +1,4 @@
-"""Recall@10: of every model, of `auto` with each part turned off, and of `auto` with repeats."""
+"""Recall@10 of `auto`: over seeds, with ties shuffled, with each part turned off, and with repeats."""
 
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -22,10 +22,6 @@ def table(heading, logs, rows, digits=3):
             cells = ("" if value is None else f"{value:.{digits}f}" for value in pool.map(measure, logs.values()))
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
     print()
-
-
-def models(logs):
-    table("Model", logs, {f"`{name}`": lambda log, name=name: recall(log, name) for name in sorted(MODELS)}, 4)
 
 
 def ties(logs):
@@ -139,4 +135,4 @@ def shop(logs):
     table("`auto` on simulated shops", shops, rows, 4)
 
 
-PARTS = {part.__name__: part for part in (models, seeds, ties, ablation, repeats, shop)}
+PARTS = {part.__name__: part for part in (seeds, ties, ablation, repeats, shop)}
