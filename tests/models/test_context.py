@@ -156,6 +156,18 @@ def test_values_are_the_same_from_files_tables_and_dicts(tmp_path):
 
 
 @pytest.mark.xdist_group("markov")
+def test_a_column_of_mixed_types_has_the_values_of_learn_one():
+    floors = [3.0, "attic", True, None]
+    singly, at_once = Recommender("markov:context=floor"), Recommender("markov:context=floor")
+    for item, floor in enumerate(floors):
+        singly.learn_one("ana", item, context={"floor": floor})
+    at_once.learn_many({"user": ["ana"] * 4, "item": range(4), "floor": floors})
+    assert state(at_once) == state(singly)
+    at_once.set_items([{"item": 0, "note": True}, {"item": 1, "note": "new"}])
+    assert at_once.item(0)["note"] == "True"
+
+
+@pytest.mark.xdist_group("markov")
 def test_the_contexts_kept_for_a_choice_go_with_their_user_or_with_the_choice(visits):
     recommender = Recommender("markov:context=weather,context_use=davi-best,choose_after=3")
     histories = recommender._store.histories

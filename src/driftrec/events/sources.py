@@ -12,6 +12,7 @@ import polars as pl
 
 from driftrec.errors import InputError, quoted
 from driftrec.events.columns import Layout
+from driftrec.events.dimensions import value_text
 from driftrec.events.files import FileOptions, read_file
 from driftrec.events.ids import id_text
 from driftrec.events.sheet import OTHER, Sheet, select
@@ -61,7 +62,9 @@ def _sheet(names: Sequence[str], fetch: Any, layout: Layout, options: FileOption
     except UnicodeEncodeError as error:
         raise InputError(f"The table holds {quoted(error.object)}, which is not valid Unicode.") from None
     for role in [role for role, dtype in table.schema.items() if dtype == pl.Object]:
-        table = table.with_columns(pl.Series(role, [_as_text(value, role) for value in table[role]], pl.String))
+        name = role.removeprefix(OTHER)
+        texts = [value_text(value, name) if name in layout.context else _as_text(value, role) for value in table[role]]
+        table = table.with_columns(pl.Series(role, texts, pl.String))
     return Sheet(TABLE, table, columns, lambda row: f"index {first + row}", False, True, options.skip_bad_rows)
 
 
@@ -108,8 +111,6 @@ def _as_text(value: object, role: str) -> str | None:
     """A value of a column of mixed types, as a file would hold it."""
     if value is None or isinstance(value, str):
         return value
-    if isinstance(value, bool) and role.startswith(OTHER):
-        return str(value).lower()
     if role in ("user", "item", "session", "event"):
         return id_text(value, role)
     return "|".join(map(str, value)) if isinstance(value, list | tuple | set) else str(value)
