@@ -161,7 +161,7 @@ def implicit_prequential(table, kind, last, size, refit_every):
                 if kind == "als":
                     als.fit(matrix, show_progress=False)
             if k >= warm_up and history and item not in history:
-                recent = history[-last:] if last else history
+                recent = history[-last:]
                 row = _row(recent, np.ones(len(recent), np.float32), shape[1])
                 options = {"filter_already_liked_items": False, "filter_items": history, "recalculate_user": True}
                 hits += item in model.recommend(0, row, 10, **options)[0][:10]

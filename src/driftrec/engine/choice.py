@@ -39,7 +39,9 @@ def choose_dimensions(engine: Engine) -> list[str]:
         {"user": users, "item": held.items[order], "time": held.times[order].astype(float), "session": sessions}
     )
     names = [f"dimension {k}" for k in range(len(engine.dimensions))]
-    values = [pl.Series(name, histories.contexts[at][:, k]).replace(0, None) for k, name in enumerate(names)]
+    values = [
+        pl.Series(name, codes).replace(0, None) for name, codes in zip(names, histories.contexts[at].T, strict=True)
+    ]
     warm_up = len(table) // 5
     start = {"start": max(warm_up, 1)} if isinstance(engine.spec, BatchSpec) else {}
     spec = msgspec.structs.replace(engine.spec, context="+".join(names), context_use="davi", **start)

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import polars as pl
@@ -98,12 +98,12 @@ class Engine:
         require_columns(self.dimensions, table)
         if "event" in table.columns:
             self.check_kinds(table["event"].unique().cast(str))
+        positives = cache(lambda: self.rules.only_positives(table))
         if self.spec.needs_ratings:
-            positives = self.rules.only_positives(table)
-            unrated = positives["rating"].null_count() if "rating" in table.columns else len(positives)
+            unrated = positives()["rating"].null_count() if "rating" in table.columns else len(positives())
             if unrated:
-                raise self.unrated(f"{unrated:,} of these {len(positives):,} events have none")
-        self.core.model.check(lambda: self.rules.only_positives(table))
+                raise self.unrated(f"{unrated:,} of these {len(positives()):,} events have none")
+        self.core.model.check(positives)
 
     def unrated(self, which: str) -> InputError:
         return InputError(
@@ -130,18 +130,13 @@ class Engine:
     def _learn(self) -> Callable[..., int]:
         return bind(self.core.learn, str, str, float, float, int, str)
 
-    @cached_property
-    def _give(self) -> Callable[..., None]:
-        return bind(self.core.event.context.give, int, str)
-
     def learn(
         self, user: str, item: str, when: float, rating: float, event: str | None, session: str, context: Sequence[str]
     ) -> None:
         """Learn one validated event, with a value for each dimension. The caller holds `writing`."""
         with self.busy:
             if context:
-                for dimension, value in enumerate(context):
-                    self._give(dimension, value)
+                self.core.event.context.give(context)
             kind = self._kinds[event] if event in self._kinds else self.kind(event)
             while status := self._learn(user, item, when, rating, kind, session):
                 self._attend(status)

@@ -103,10 +103,6 @@ class Lister:
         return bind(self.engine.store.items.find, str)
 
     @cached_property
-    def _give(self) -> Callable[..., None]:
-        return bind(self.reader.query.context.give, int, str)
-
-    @cached_property
     def _predict(self) -> Callable[..., float]:
         return bind(self.reader.predict, int)
 
@@ -119,8 +115,7 @@ class Lister:
         time, session, context = moment
         self._ask(user, time, session)
         if context:
-            for dimension, value in enumerate(context):
-                self._give(dimension, value)
+            self.reader.query.context.give(context)
         for item in reversed(history):
             self._add_earlier(item)
 

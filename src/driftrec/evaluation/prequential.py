@@ -50,11 +50,12 @@ def evaluate(
     if not (isinstance(warm_up, int | float) and 0 <= warm_up < 1):
         raise SettingError(f"warm_up must be a share from 0 to below 1, not {quoted(warm_up)}.")
     models = list(models) if isinstance(models, Iterator) else models
-    log = as_events(events, dimensions_of(models))  # A mistyped spec is refused before a long file is read.
+    dimensions = dimensions_of(models)  # A mistyped spec is refused before a long file is read.
+    log = as_events(events, dimensions)
     tally = rules.require_positives(log.table)
     teaching = int(warm_up * positives(tally))
     catalogue = None if items is None else as_catalogue(items)
-    stock.require_attributes(dimensions_of(models), catalogue)
+    stock.require_attributes(dimensions, catalogue)
     rows = catalogue and stock.Rows(catalogue)
     specs = specs_for(models, start=max(teaching, 1), choose_after=max(teaching, 1))
     engines = [Engine(spec, rules, seed_of(seed), choose_dimensions) for spec in specs]

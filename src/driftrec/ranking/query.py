@@ -54,10 +54,8 @@ class Query(State):
 
     def wipe(self) -> None:
         """Overwrite the copy of whichever history was last asked about."""
-        self.items[:] = self.times[:] = self.sessions[:] = self.weights[:] = self.context.codes[:] = self.context.words[
-            :
-        ] = 0
-        self.context.items[:] = ABSENT
+        self.items[:] = self.times[:] = self.sessions[:] = self.weights[:] = 0
+        self.context.wipe()
 
     @kernel
     def add_earlier(self, item: int) -> None:

@@ -1,11 +1,12 @@
 """The context of events and queries, as virtual items."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from driftrec.compiled import Array, State, Text, column, counter, kernel, require
+from driftrec.compiled import Array, State, Text, bind, column, counter, kernel, require
 from driftrec.compiled.words import hash_text
 from driftrec.store.items import VIRTUAL, Items
 from driftrec.store.vocabulary import ABSENT
@@ -27,6 +28,11 @@ class Dimensions(NamedTuple):
     joining: bool = False
     """Whether virtual items join the user's own, as in DaVI, or only filter."""
 
+    @property
+    def joined(self) -> int:
+        """How many virtual items a model sees."""
+        return len(self.sources) if self.joining else 0
+
 
 NO_DIMENSIONS = Dimensions()
 
@@ -37,14 +43,26 @@ class Values(State):
     def __init__(self, dimensions: Dimensions) -> None:
         self.codes = np.zeros(len(dimensions.sources), np.int64)
         self.items: Array = np.full(len(dimensions.sources), ABSENT, np.int64)
-        self.virtual = self.items[: len(self.items) * dimensions.joining]  # those that a model sees
+        self.virtual = self.items[: dimensions.joined]
         self.known = False  # whether any has an item
         self.words = np.zeros(2, np.int64)
         self.item_id = self.words.view(np.uint8)
         self.item_id.flags.writeable = False
 
+    def give(self, values: Sequence[str]) -> None:
+        for dimension, value in enumerate(values):
+            self._bound_give(dimension, value)
+
+    def wipe(self) -> None:
+        self.codes[:] = self.words[:] = 0
+        self.items[:] = ABSENT
+
+    @cached_property
+    def _bound_give(self) -> Callable[..., None]:
+        return bind(self._give, int, str)
+
     @kernel
-    def give(self, dimension: int, value: Text) -> None:
+    def _give(self, dimension: int, value: Text) -> None:
         self.codes[dimension] = value_code(value)
 
     @kernel

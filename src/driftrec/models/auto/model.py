@@ -17,7 +17,7 @@ from driftrec.models.parts.blend import Blend
 from driftrec.models.parts.newcomers import Newcomers
 from driftrec.models.parts.pulse import FAST, SLOW
 from driftrec.models.parts.successors import PRIOR
-from driftrec.models.spec import DAVI, Spec, setting
+from driftrec.models.spec import Spec, setting
 from driftrec.ranking import LONGEST_WINDOW, Query, Ranking
 from driftrec.ranking.filters import Filters
 from driftrec.store import Event, Store
@@ -52,7 +52,7 @@ class AutoLearner(Learner):
         super().__init__(window=LONGEST_WINDOW if store.repeats else TASTE_WINDOW)
         self.store = store
         self.sources = Sources(store, spec.successors, spec.factors, seed)
-        dimensions = len(spec.dimensions) * (spec.context_use in DAVI)
+        dimensions = store.context.kinds.joined
         self.blend = Blend(f.FEATURES + dimensions + dimensions % 2, f.CHEAP, CONTEXT, SHORTLIST, seed)
         self.newcomers = Newcomers(store)
         self.pace = counter(0.0)  # the mean of log2(1 + seconds since the user's last event), within visits

@@ -54,7 +54,7 @@ class Sources(State):
         self.negatives = Negatives(items, seed)
         self.sequence = Embedding(items, (factors + 1) // 2, self.negatives, tied=False)
         self.kinship = Embedding(items, factors, self.negatives, tied=True)
-        self.lifts = Lifts(held) if held.context.dimensions and held.context.kinds.joining else NoLifts()
+        self.lifts = Lifts(held) if held.context.kinds.joined else NoLifts()
         # Fields, not constants, so that the ablation benchmark can turn each off.
         self.near_rows, self.next_rows, self.second_steps = NEAR_ROWS, NEXT_ROWS, SECOND_STEPS
 

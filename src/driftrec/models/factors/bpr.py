@@ -14,7 +14,6 @@ from driftrec.models.learner import Learner
 from driftrec.models.spec import Spec, setting
 from driftrec.ranking import Query
 from driftrec.store import Event, Store
-from driftrec.store.seen import HAD
 
 
 class BPR(Forgets, Spec, frozen=True, kw_only=True):
@@ -56,8 +55,8 @@ class BPRLearner(FactorLearner):
         vectors.welcome_user(event.user)
         vectors.welcome_item(event.item)
         for _ in range(self.negatives):
-            other = vectors.roster[vectors.random.below(vectors.learned)]
-            if other != event.item and not vectors.store.seen.marks(event.user, other) & HAD:
+            other = vectors.draw_item()
+            if vectors.is_negative(other, event.user, event.item):
                 self._step(vectors.users[event.user], event.item, other, True)
                 vectors.item_changed(other)
         vectors.item_changed(event.item)

@@ -16,7 +16,6 @@ from driftrec.models.learner import Learner
 from driftrec.models.spec import Spec, setting
 from driftrec.ranking import Query
 from driftrec.store import Event, Store
-from driftrec.store.seen import HAD
 from driftrec.store.vocabulary import ABSENT
 
 CANDIDATES = 59  # The best of so many is among the best 5% of all, 19 times in 20.
@@ -96,7 +95,7 @@ class RMFXLearner(RatingFactorLearner):
     def _select(self, user: int, item: int) -> int:
         vectors, chances = self.vectors, self.chances
         for k in range(CANDIDATES):
-            self.candidates[k] = vectors.roster[vectors.random.below(vectors.learned)]
+            self.candidates[k] = vectors.draw_item()
         own = dot(vectors.users[user], vectors.items[item])
         for at in range(0, CANDIDATES, LANES):
             gaps = magnitude(dots(vectors.items, self.candidates, at, vectors.users[user]) - own)
@@ -111,7 +110,7 @@ class RMFXLearner(RatingFactorLearner):
                 mark -= chances[k]
                 k += 1
             other = int(self.candidates[k])
-            if other != item and not vectors.store.seen.marks(user, other) & HAD:
+            if vectors.is_negative(other, user, item):
                 return other
             chances[k] = 0
         return ABSENT

@@ -6,6 +6,7 @@ import numpy as np
 
 from driftrec.compiled import Array, column, fixed, kernel
 from driftrec.compiled.lanes import LANES, load, padded, store
+from driftrec.compiled.vectors import add_scaled
 from driftrec.models.factors.batch import BatchLearner
 from driftrec.models.factors.forgetting import forgetful
 from driftrec.models.factors.steps import bounded
@@ -96,8 +97,8 @@ class SVDLearner(BatchLearner):
 
     @kernel
     def teach(self, user: Array, item: int, target: float, key: int) -> None:
-        for f in range(0, len(user) if self.in_basis[item] else 0, LANES):
-            store(user, f, load(user, f) + target * load(self.vectors.items[item], f))
+        if self.in_basis[item]:
+            add_scaled(user, target, self.vectors.items[item])
 
     def merge_user(self, source: Query, target: int) -> None:
         Rater.merge_user(self, source, target)

@@ -15,6 +15,7 @@ from driftrec.models.factors.steps import ITEM_PIN, USER_PIN
 from driftrec.models.spec import setting
 from driftrec.ranking import Ranking
 from driftrec.store import Store
+from driftrec.store.seen import HAD
 
 FactorCount = Annotated[int, setting("the length of each vector", 1, 4096)]
 PinnedFactorCount = Annotated[int, setting("the length of each vector, biases included", 2, 4096)]
@@ -102,6 +103,16 @@ class Vectors(State):
             self.random.fill_normal(self.items[item], self.factors, DEVIATION)
             self.pin_item(self.items[item])
             self.item_changed(item)
+
+    @kernel
+    def draw_item(self) -> int:
+        """A learned item, drawn evenly."""
+        return int(self.roster[self.random.below(self.learned)])
+
+    @kernel
+    def is_negative(self, other: int, user: int, item: int) -> bool:
+        """Whether `other` may be set against a user's item."""
+        return other != item and not self.store.seen.marks(user, other) & HAD
 
     @kernel
     def other_item(self, item: int, key: int, draw: int) -> int:

@@ -48,7 +48,7 @@ class Similarities(State):
         self.pearson, self.shrinkage, fading, self.reach, self.links = measure
         self.table = PairTable(rows.axis, 6 if self.pearson else 1)
         self.own = column(rows.axis, np.float64, 3)
-        self.scales = column(rows.axis, np.float64)  # 1 / the root of a row's XX, or for Pearson of its N
+        self.scales = column(rows.axis, np.float64, saved=False)  # 1 / the root of a row's XX, or for Pearson of its N
         self.paired_from = column(ratings.cells, np.int64)  # the stamp of a rating's oldest partner
         self.amplitudes = column(ratings.cells, np.float64)
         self.growth, self.amplitude = fading**-0.5, counter(1.0)
@@ -166,6 +166,11 @@ class Similarities(State):
             _shrink(self.table.sums[cell], RESCALE_AT**2, SMALLEST)
         for row in range(self.rows.axis.size):
             _shrink(self.own[row], RESCALE_AT**2, SMALLEST)
+        self._set_scales()
+
+    @kernel
+    def _set_scales(self) -> None:
+        for row in range(self.rows.axis.size):
             self._set_scale(row)
 
     @kernel
@@ -202,6 +207,7 @@ class Similarities(State):
     def restored(self) -> None:
         require(1 <= self.amplitude <= RESCALE_AT, "the weight of a rating")
         require(self.table.sizes.max() <= self.links, "the rows of similarities")
+        self._set_scales()
 
 
 @kernel
