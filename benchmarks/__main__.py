@@ -19,7 +19,7 @@ cores = os.sched_getaffinity(0)
 os.sched_setaffinity(0, {min(cores)})
 
 import driftrec  # noqa: E402
-from benchmarks import accuracy, memory, packs, speed, startup, streams, survey  # noqa: E402
+from benchmarks import accuracy, memory, packs, speed, startup, streams, survey, workbench  # noqa: E402
 
 processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
 packages = ("driftrec", "numba", "cornac", "flurs", "implicit", "river", "vowpalwabbit")
@@ -35,7 +35,7 @@ if arguments.accuracy:
     logs = logs or {"simulated": streams.small(found).table}
     others = {"packs": packs.accuracy, "ratings": survey.ratings, "forgetting": survey.forgetting}
     others["context"] = lambda logs: survey.context(found)
-    for name, part in (accuracy.PARTS | others).items():
+    for name, part in (accuracy.PARTS | workbench.PARTS | others).items():
         if re.search(arguments.only, name):
             part(logs)
 else:

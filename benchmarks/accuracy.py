@@ -25,8 +25,8 @@ def table(heading, logs, rows, digits=3):
 
 
 def ties(logs):
-    shuffled = {name: log.sample(fraction=1, shuffle=True, seed=0) for name, log in logs.items()}
-    table("Ties shuffled", shuffled, {f"`{name}`": lambda log, name=name: recall(log, name) for name in sorted(MODELS)})
+    rows = {f"`{name}`": lambda log, name=name: recall(log, name, shuffle_ties=True) for name in sorted(MODELS)}
+    table("Ties shuffled", logs, rows)
 
 
 def seeds(logs):

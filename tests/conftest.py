@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import driftrec
+from benchmarks import browser
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -31,6 +32,12 @@ def model(request):
 @pytest.fixture(scope="session")
 def shop():
     return driftrec.simulate_shop(3000, users=80, items=150, seed=3)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with browser.chromium() as running:
+        yield running
 
 
 @pytest.fixture

@@ -1,10 +1,14 @@
 """Ways of looking at a recommender that several test files use."""
 
+import os
+
 import pytest
 from hypothesis import strategies as st
 
+from benchmarks import browser
 from driftrec import Recommender
 from driftrec.compiled.snapshot import capture
+from driftrec.models.schedule import Scheduled
 
 streams = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 40)), min_size=1, max_size=120)
 
@@ -16,6 +20,12 @@ def learned(model, stream, **options):
     return recommender
 
 
+def learner(recommender):
+    """Its model, without a batch model's schedule."""
+    model = recommender._engine.core.model
+    return model.inner if isinstance(model, Scheduled) else model
+
+
 def own_scores(found):
     return {item: score for item, score, source in found if source != "fallback"}
 
@@ -23,6 +33,15 @@ def own_scores(found):
 def grouped(group, *values):
     """Parameters of a test that runs where that model is compiled already."""
     return pytest.param(*values or [group], marks=pytest.mark.xdist_group(group))
+
+
+def catalogue_for(model, shop):
+    return shop.items if model.dimensions else None
+
+
+needs_browser = pytest.mark.skipif(
+    not browser.chromium_path() and not os.environ.get("CI"), reason="Chromium is not installed"
+)
 
 
 def ids(found):

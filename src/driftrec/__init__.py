@@ -10,13 +10,16 @@ if TYPE_CHECKING:
     from driftrec import models, private
     from driftrec.engine.explanation import Explanation
     from driftrec.engine.recommender import Recommendation, Recommender, load
-    from driftrec.evaluation.prequential import evaluate
     from driftrec.evaluation.report import Report
+    from driftrec.evaluation.running import evaluate, follow
+    from driftrec.evaluation.tuning import Tuning, tune
     from driftrec.events.catalogue import read_items
     from driftrec.events.log import Events, read_events
+    from driftrec.models.parts.drift import DriftDetector
     from driftrec.simulation import simulate_shop
 
 __all__ = [
+    "DriftDetector",
     "DriftrecError",
     "Events",
     "Explanation",
@@ -27,28 +30,35 @@ __all__ = [
     "Recommender",
     "Report",
     "SettingError",
+    "Tuning",
     "__version__",
     "evaluate",
+    "follow",
     "load",
     "models",
     "private",
     "read_events",
     "read_items",
     "simulate_shop",
+    "tune",
 ]
 
 # Numba and Polars take half a second to import, which `driftrec --help` should not pay.
 _HOMES = {
+    "DriftDetector": "models.parts.drift",
     "Events": "events.log",
     "Explanation": "engine.explanation",
     "Recommendation": "engine.recommender",
     "Recommender": "engine.recommender",
     "Report": "evaluation.report",
-    "evaluate": "evaluation.prequential",
+    "Tuning": "evaluation.tuning",
+    "evaluate": "evaluation.running",
+    "follow": "evaluation.running",
     "load": "engine.recommender",
     "read_events": "events.log",
     "read_items": "events.catalogue",
     "simulate_shop": "simulation",
+    "tune": "evaluation.tuning",
 }
 
 if not TYPE_CHECKING:

@@ -92,6 +92,36 @@ def test_evaluate_prints_what_python_returns(run, folder):
     assert '"cart" (type not chosen)' in done.stderr
 
 
+def test_evaluate_takes_a_protocol_and_writes_a_page(run, folder):
+    line = (
+        "evaluate clicks.csv -m trending -n 5,1 -n 20 --protocol holdout --folds 3 --exposure --splits --report r.html"
+    )
+    printed = run(line).stdout
+    report = driftrec.evaluate(
+        folder / "clicks.csv", "trending", [5, 1, 20], protocol="holdout", folds=3, exposure=True
+    )
+    for row in report.table().iter_rows(named=True):
+        assert f"{row['recall']:.4f}" in printed
+        assert f"{row['gini']:.4f}" in printed
+    assert "events on the item so far" in printed
+    assert f"driftrec {line}" in (folder / "r.html").read_text()
+
+
+def test_common_ties_are_pointed_out(run, folder, shop):
+    shop.events.with_columns(pl.col("time") // 86_400 * 86_400).write_csv(folder / "days.csv")
+    assert "--shuffle-ties" in run("evaluate days.csv -m popular --json").stderr
+    assert "--shuffle-ties" not in run("evaluate days.csv -m popular --shuffle-ties --delay 1h --new-users").stderr
+
+
+def test_tune_resumes_and_ends_with_a_spec_to_paste(run, folder):
+    line = "tune clicks.csv -m trending --search half_life=10:5000 --study search.db"
+    spec = run(f"{line} --trials 3").stdout.splitlines()[-1]
+    assert driftrec.models.parse_spec(spec).name == "trending"
+    resumed = run(f"{line} --trials 5 --json")
+    assert len(json.loads(resumed.stdout)["trials"]) == 5
+    assert "Trial 1:" not in resumed.stderr
+
+
 def test_lists_equal_the_librarys(run, folder):
     recommender = driftrec.load(folder / "shop.driftrec")
     for line, expected in [
@@ -169,6 +199,12 @@ def test_the_demo(run):
     [
         ("evaluate missing.csv", "No such file"),
         ("evaluate missing.csv -m isgd:factor=3", 'Did you mean "factors"'),
+        ("evaluate missing.csv --protocol hold-out", 'Did you mean "holdout"'),
+        ("evaluate missing.csv --folds 3", "goes with the protocol holdout"),
+        ("evaluate missing.csv -n ten", "whole numbers"),
+        ("evaluate clicks.csv --report items.csv", "is not a web page"),
+        ("tune clicks.csv -m trending --study items.csv", "not a database"),
+        ("tune clicks.csv --search factors", "KEY=LOW:HIGH"),
         ("train items.csv -o shop.driftrec", "looks like the user"),
         ("train clicks.csv -o items.csv", "is not a model file"),
         ("train clicks.csv -o nowhere/m.driftrec", "nowhere is not a folder"),
@@ -190,19 +226,30 @@ def test_an_error_is_one_message_and_changes_no_file(run, folder, line, message)
     assert contents() == before
 
 
-@pytest.mark.parametrize("compiling", [False, True])
-def test_a_progress_bar_and_a_clean_interrupt(run, folder, tmp_path, compiling):
+@pytest.mark.parametrize(
+    ("line", "awaited"),
+    [
+        ("train long.parquet -o never.driftrec", b"Learning"),
+        ("train long.parquet -o never.driftrec", b"Compiling"),
+        ("evaluate long.parquet -m isgd:iterations=1000,factors=4000 --jobs 2 --report never.html", b"50%"),
+    ],
+)
+def test_a_progress_bar_and_a_clean_interrupt(run, folder, tmp_path, line, awaited):
     driftrec.simulate_shop(400_000).events.write_parquet(tmp_path / "long.parquet")
     screen, terminal = pty.openpty()
-    environment = os.environ | {"TERM": "xterm"} | ({"XDG_CACHE_HOME": str(tmp_path / "cache")} if compiling else {})
-    line = [*COMMAND, "train", "long.parquet", "-o", "never.driftrec"]
+    environment = (
+        os.environ
+        | {"TERM": "xterm"}
+        | ({"XDG_CACHE_HOME": str(tmp_path / "cache")} if awaited == b"Compiling" else {})
+    )
+    line = [*COMMAND, *line.split()]
     with (
         subprocess.Popen(line, cwd=tmp_path, stderr=terminal, env=environment) as process,
         os.fdopen(screen, "rb", 0) as tty,
     ):
         os.close(terminal)
         shown = b""
-        while (b"Compiling" if compiling else b"Learning") not in shown:
+        while awaited not in shown:
             shown += tty.read(4096)
         process.send_signal(signal.SIGINT)
         while b"Interrupted" not in shown:

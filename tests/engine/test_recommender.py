@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 import pytest
-from probes import ids, state
+from probes import ids, learner, state
 
 import driftrec
 from driftrec import InputError, Recommender, SettingError
@@ -181,6 +181,6 @@ def test_batch_fits_happen_at_the_same_events_however_they_arrive(shop):
         sources = {found.source for found in singly.recommend(history=[shop.events["item"][0]], n=1)}
         assert sources <= {"frozen" if count >= 10 else "fallback"}
     at_once.learn_many(shop.events[:70])
-    assert singly._engine.core.model.fits == at_once._engine.core.model.fits == [10, 35, 60]
+    assert learner(singly).fits == learner(at_once).fits == [10, 35, 60]
     at_once.learn_one("ana", "after the fit")
     assert at_once.recommend(history="f1", include=["after the fit"])[0].source == "fallback"

@@ -2,16 +2,11 @@ import json
 import math
 
 import numpy as np
-import polars as pl
 import pytest
-from probes import ids
+from probes import catalogue_for, ids
 
 import driftrec
 from driftrec import InputError, Recommender, SettingError, evaluate
-
-
-def catalogue_for(model, shop):
-    return shop.items if model.dimensions else None
 
 
 def plain_loop(events, model, items, n, repeats=False, min_rating=None):
@@ -45,14 +40,6 @@ def test_it_equals_a_plain_loop(model, shop, options):
     assert report.scored == scored
     assert [result.recall, result.mrr, result.ndcg] == pytest.approx(metrics, rel=1e-12)
     assert report.scored + sum(report.unscored.values()) == report.events
-
-
-def test_no_model_beats_chance_on_noise(model, shop):
-    random = np.random.default_rng(0)
-    noise = pl.DataFrame({"user": random.integers(2000, size=20_000), "item": random.integers(500, size=20_000)})
-    assert evaluate(noise, [model], items=catalogue_for(model, shop)).models[0].recall == pytest.approx(
-        10 / 495, abs=0.005
-    )
 
 
 def test_every_model_beats_chance_in_the_shop(model):

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from probes import grouped, ids, learned, own_scores, state, streams
+from probes import grouped, ids, learned, learner, own_scores, state, streams
 
 import driftrec
 from driftrec import Recommender
@@ -79,7 +79,7 @@ def test_the_scan_of_a_large_catalogue_is_exact(rate, tmp_path):
     recommender = Recommender(f"isgd:learning_rate={rate}")
     recommender.learn_many(shop.events)
     recommender.save(tmp_path / "m")
-    users, vectors = recommender.users(), recommender._engine.core.model.vectors
+    users, vectors = recommender.users(), learner(recommender).vectors
     assert recommender.info()["items"] > COARSE_FROM
     assert (vectors.coarse.kept, vectors.coarse.usable()) == (True, rate < 1)
     quick = recommender.recommend_many(users)
@@ -119,7 +119,7 @@ def test_bpr(stream, factors):
 @given(streams)
 def test_rmfx_takes_a_hinge_step_against_an_item_that_the_user_lacks(stream):
     recommender = learned("rmfx:factors=4,learning_rate=0.3,every=1,steps=1", stream)
-    model = recommender._engine.core.model
+    model = learner(recommender)
     users, items, known = model.vectors.users[:5, :4], model.vectors.items[:41, :4], model.vectors.learned
     if len(set(recommender.history(stream[0][0]))) < known / 2:
         model.vectors.welcome_user(0)
@@ -135,7 +135,7 @@ def test_rmfx_takes_a_hinge_step_against_an_item_that_the_user_lacks(stream):
 def test_rmfx_samples_evenly_and_picks_negatives_by_their_nearness():
     recommender = Recommender("rmfx:factors=2,reservoir=2000,learning_rate=0")
     recommender.learn_many(pl.DataFrame({"user": np.arange(20_000), "item": np.arange(20_000) % 4}))
-    model = recommender._engine.core.model
+    model = learner(recommender)
     assert np.bincount(model.ratings.held()[0] // 5000) == pytest.approx([500] * 4, abs=70)
     model.vectors.users[0, :2], model.vectors.items[:4, 0] = (1, 0), (0, 1, -2, 4)
     picks = np.bincount([model._select(0, 0) for _ in range(7000)])
@@ -155,7 +155,7 @@ def fitted(recommender, stream, random, pinned):
     """Three epochs over the ratings, which are taken in the order of the model's cells."""
     ratings = {(user, item): rating for user, item, rating in stream}
     mean, deviation = np.mean(list(ratings.values())), np.std(list(ratings.values())) or 1
-    slots = recommender._engine.core.model.ratings.held()
+    slots = learner(recommender).ratings.held()
     pairs = [(int(recommender.users()[u]), recommender._item_ids[i]) for u, i in zip(*slots[:2], strict=True)]
     users, items = {}, {}
     for user, item in pairs:
@@ -191,7 +191,7 @@ def test_mf_on_ratings(stream):
 def test_binary_mf_without_negatives_ranks_by_nearness_to_one(shop):
     recommender = Recommender("mf:negatives=0,start=3000,user_regularization=0,item_regularization=0", repeats=True)
     recommender.learn_many(shop.events)
-    vectors = recommender._engine.core.model.vectors
+    vectors = learner(recommender).vectors
     products = vectors.items[: vectors.learned] @ vectors.users[0]
     scores = [score for _, score, _ in recommender.recommend(recommender.users()[0], vectors.learned)]
     assert products.max() > 1
@@ -203,9 +203,9 @@ def test_mf_stops_early_and_refits_on_schedule(shop):
     def fit(settings):
         recommender = Recommender(f"mf:start=500,{settings}")
         recommender.learn_many(shop.events)
-        return recommender._engine.core
+        return recommender._engine.core.model
 
-    draws = {rule: fit(f"refit_every=0,epochs=500,tolerance={rule}").model.vectors.random.draws for rule in (0, 0.01)}
+    draws = {rule: fit(f"refit_every=0,epochs=500,tolerance={rule}").inner.vectors.random.draws for rule in (0, 0.01)}
     assert 400 < draws[0] - draws[0.01] < 495  # An epoch takes one draw.
     assert [fit(f"refit_every={pause}").next_fit for pause in (0, 700, "doubling")] == [-1, 3300, 4000]
 
@@ -218,7 +218,7 @@ def test_a_fit_on_several_threads_equals_one_on_one(monkeypatch):
         recommender = Recommender("mf:start=200000,epochs=2")
         recommender.learn_many(events)
         states.append(state(recommender))
-    assert recommender._engine.core.model.ratings.size() > 4 * BLOCK
+    assert learner(recommender).ratings.size() > 4 * BLOCK
     assert states[0] == states[1]
 
 

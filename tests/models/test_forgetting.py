@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from probes import own_scores
+from probes import learner, own_scores
 
 import driftrec
 from benchmarks.streams import sudden_change
@@ -129,7 +129,7 @@ def test_it_recovers_faster_from_a_sudden_change(name):
 def test_brismf_forgets_by_all_and_keeps_its_pins(shop):
     recommender = Recommender(BRISMF(start=450, forget=[f"{name}:{value}" for name, value in STRENGTHS.items()]))
     recommender.learn_many(shop.events)
-    model = recommender._engine.core.model.inner
+    model = learner(recommender).inner
     vectors, users = model.vectors, len(recommender.users())
     assert (vectors.users[:users, 0] == 1).all()
     assert (vectors.items[vectors.roster[: vectors.learned], 1] == 1).all()

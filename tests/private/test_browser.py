@@ -1,22 +1,18 @@
 """The browser client and the storefront, in real Chromium, against Python."""
 
 import gzip
-import os
 
 import numpy as np
 import polars as pl
 import pytest
 from PIL import Image
-from probes import ids
+from probes import ids, needs_browser
 
 from benchmarks import browser
 from driftrec import InputError
 from driftrec.private import Activity, Pack, write_site
 
-pytestmark = [
-    pytest.mark.xdist_group("mixture"),
-    pytest.mark.skipif(not browser.chromium_path() and not os.environ.get("CI"), reason="Chromium is not installed"),
-]
+pytestmark = [pytest.mark.xdist_group("mixture"), needs_browser]
 
 REPLAY = """async ([options, updates, draws]) => {
     const pack = await (await import("./driftrec.js")).loadPack("shop.pack");
@@ -35,12 +31,6 @@ REPLAY = """async ([options, updates, draws]) => {
         return { state: visitor.export(), posterior: visitor.posterior, lists };
     });
 }"""
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with browser.chromium() as running:
-        yield running
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from driftrec.cli import demo, evaluate, figures, inspect, models, pack, recommend, train
+from driftrec.cli import demo, evaluate, figures, inspect, models, pack, recommend, train, tune
 from driftrec.cli.terminal import leave_progress, note, show_notes
 from driftrec.errors import DriftrecError
 from driftrec.version import __version__
@@ -22,6 +22,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     evaluate.evaluate,
+    tune.tune,
     train.train,
     recommend.recommend,
     recommend.similar,

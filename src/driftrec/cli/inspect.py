@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from driftrec.cli.options import EventTypes, Json, MinRating, Reading, with_options
-from driftrec.cli.terminal import moment, plain, print_json, print_table
+from driftrec.cli.terminal import plain, print_json, print_table
 
 
 @with_options("reading", Reading)
@@ -42,6 +42,7 @@ def _counts(facts: dict[str, Any]) -> list[list[str]]:
 
 def _show_log(facts: Any) -> None:
     from driftrec.events.rules import describe
+    from driftrec.events.times import time_text
 
     rows = [[f"{role} column", name] for role, name in facts["columns"].items()] + _counts(facts)
     rows += [[f"skipped: {reason}", f"{count:,}"] for reason, count in facts["skipped"].items()]
@@ -49,7 +50,9 @@ def _show_log(facts: Any) -> None:
     if facts["first_time"] is not None:
         days = (facts["last_time"] - facts["first_time"]) / 86_400
         rows.append(["tied times", f"{facts['tied_share']:.1%} of events have the time of that user's last one"])
-        rows.append(["time span", f"{moment(facts['first_time'])} to {moment(facts['last_time'])} ({days:,.1f} days)"])
+        rows.append(
+            ["time span", f"{time_text(facts['first_time'])} to {time_text(facts['last_time'])} ({days:,.1f} days)"]
+        )
     print_table(rows, "<<", header=False)
     print(f"\n{plain(describe(facts['counted']))}")
 
@@ -67,12 +70,17 @@ def _show_pack(facts: Any) -> None:
 
 
 def _show_model(facts: Any) -> None:
+    from driftrec.events.times import time_text
+
     rows = [["model", facts["model"]], ["seed", facts["seed"]], *_counts(facts)]
     rows.append(["in the catalogue", f"{facts['catalogue_items']:,}"])
     if facts["context"]:
         rows.append(["context in use", ", ".join(facts["context"])])
+    if "fits" in facts:
+        rows.append(["fits", f"{facts['fits']:,}"])
+    rows += [[f"weight of {name}", f"{weight:.1%}"] for name, weight in facts.get("weights", {}).items()]
     if facts["last_time"]:
-        rows.append(["newest event", moment(facts["last_time"])])
+        rows.append(["newest event", time_text(facts["last_time"])])
     for rule, value in facts["rules"].items():
         if value is not None:
             parts = [f"{name}={weight:g}" for name, weight in value.items()] if isinstance(value, dict) else value

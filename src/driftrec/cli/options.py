@@ -64,14 +64,14 @@ def weights_of(pairs: list[str] | None) -> dict[str, float] | None:
         raise SettingError("Write each --event-weight as TYPE=NUMBER, as in purchase=5.") from None
 
 
-def check_output(output: Path, kind: str, suffix: str, is_one: Callable[[Path], bool]) -> None:
+def check_output(output: Path, kind: str, suffix: str, is_one: Callable[[Path], bool], flag: str = "-o") -> None:
     """Find out before the work, not after it. Only a file of the same kind is written over."""
     if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
         raise InputError(f"Cannot write {output}: {output.parent} is not a folder that you can write to.")
     if output.is_dir() or (
         output.is_file() and output.stat().st_size and output.suffix != suffix and not is_one(output)
     ):
-        raise InputError(f"{output} exists and is not a {kind}. Choose another -o, or remove it first.")
+        raise InputError(f"{output} exists and is not a {kind}. Choose another {flag}, or remove it first.")
 
 
 def _column(role: str) -> Any:

@@ -1,7 +1,6 @@
 """Results go to standard output; notes and progress to standard error. Users' text is never markup."""
 
 import contextlib
-import datetime
 import json
 import logging
 import re
@@ -55,13 +54,6 @@ def print_table(rows: Sequence[Sequence[object]], align: str, header: bool = Tru
 
 def bold(text: str) -> str:
     return style(text, bold=True) if sys.stdout.isatty() else text
-
-
-def moment(seconds: float) -> str:
-    try:
-        return f"{datetime.datetime.fromtimestamp(seconds, datetime.UTC):%Y-%m-%d %H:%M:%S} UTC"
-    except (ValueError, OverflowError, OSError):
-        return f"{seconds:.0f}"
 
 
 @contextlib.contextmanager

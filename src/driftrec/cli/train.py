@@ -107,7 +107,7 @@ def _resumed(path: Path, given: dict[str, Any]) -> "Recommender":
     for key, value in given.items():
         if key == "model":
             held = recommender.model
-            asked = parse_spec(value, start=getattr(held, "start", None), choose_after=held.choose_after)
+            asked = parse_spec(value, start=held.first_fit, choose_after=held.choose_after)
             asked = held if value == held.name else asked
         elif key == "seed":
             held, asked = recommender.info()["seed"], value

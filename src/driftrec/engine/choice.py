@@ -9,9 +9,8 @@ import polars as pl
 
 from driftrec.compiled import Array
 from driftrec.engine.engine import Engine
-from driftrec.engine.judge import judged
+from driftrec.engine.judge import ASK, LEARN, Examination
 from driftrec.events.rules import Rules
-from driftrec.models.spec import BatchSpec
 from driftrec.store.histories import CHUNK
 
 LIST = 10  # items
@@ -43,14 +42,17 @@ def choose_dimensions(engine: Engine) -> list[str]:
         pl.Series(name, codes).replace(0, None) for name, codes in zip(names, histories.contexts[at].T, strict=True)
     ]
     warm_up = len(table) // 5
-    start = {"start": max(warm_up, 1)} if isinstance(engine.spec, BatchSpec) else {}
-    spec = msgspec.structs.replace(engine.spec, context="+".join(names), context_use="davi", **start)
+    spec = msgspec.structs.replace(
+        engine.spec.starting_at(max(warm_up, 1)), context="+".join(names), context_use="davi"
+    )
+    asked = (np.arange(len(table)) >= warm_up) & ~table["user"].is_first_distinct().to_numpy()
+    actions = (LEARN | ASK * asked).astype(np.uint8)
 
     @cache
     def hits(real: tuple[int, ...], shuffled: tuple[int, ...] = ()) -> Array:
         columns = [values[k] for k in real] + [values[k].shuffle(seed=0) for k in shuffled]
         trial = Engine(spec, Rules(repeats=engine.rules.allows_repeats), engine.seed, choose_dimensions)
-        return (judged(trial, table.with_columns(columns), LIST, warm_up).outcomes > 0).astype(np.float64)
+        return (Examination(trial, LIST, True).sit(table.with_columns(columns), actions).ranks > 0).astype(np.float64)
 
     chosen: tuple[int, ...] = ()
     while len(chosen) < (1 if engine.spec.context_use == "davi-best" else len(names)):
@@ -58,7 +60,7 @@ def choose_dimensions(engine: Engine) -> list[str]:
         enough = NormalDist().inv_cdf(1 - FALSE_CHOICES / len(left))
         for k in left:
             with_it = hits((*chosen, k))
-            if all(paired_z(with_it - hits(chosen, shuffled), users) > enough for shuffled in ((), (k,))):
+            if all(paired_z(with_it - hits(chosen, shuffled), users[asked]) > enough for shuffled in ((), (k,))):
                 chosen = (*chosen, k)
                 break
         else:

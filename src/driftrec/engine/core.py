@@ -8,9 +8,9 @@ from driftrec.compiled import State, Text, counter, fixed, kernel, require
 from driftrec.engine.batch import Batch, session_code
 from driftrec.events.dimensions import ATTRIBUTE, CALENDAR
 from driftrec.events.rules import Rules
-from driftrec.models.context import learner_of
 from driftrec.models.parts.popularity import Popularity
-from driftrec.models.spec import DAVI, DOUBLING, BatchSpec, Spec
+from driftrec.models.schedule import NEVER, learner_of
+from driftrec.models.spec import DAVI, Spec
 from driftrec.models.trending import HALF_LIFE
 from driftrec.ranking import Query
 from driftrec.store import Event, Store, context
@@ -21,18 +21,17 @@ from driftrec.store.vocabulary import ABSENT
 DONE = 0
 NEEDS_ROOM = 1  # Nothing of the event was learned.
 NEEDS_FIT = 2  # The event was learned, and a batch fit or the choice of dimensions is due.
-NEVER = -1
 
 SCOUTED = 32  # events at a time
 SCOUT_FROM = 10_000  # users and items; fewer fit in the processor's cache
 
 
 class Observer(State):
-    """Sees each event of a batch just before it is learned. This one does nothing."""
+    """Sees each event of a batch once, and says whether it is to be learned."""
 
     @kernel
-    def observe(self, event: Event, positive: bool, index: int) -> None:
-        pass
+    def observe(self, event: Event) -> bool:
+        return True
 
 
 def _source(dimension: str) -> int:
@@ -50,8 +49,6 @@ class Core(State):
         self.fallback = Popularity(self.store.items.rows, HALF_LIFE)
         self.model = learner_of(spec, self.store, seed)
         self.min_rating = -math.inf if rules.min_rating is None else rules.min_rating
-        self.next_fit = counter(spec.start if isinstance(spec, BatchSpec) else NEVER)
-        self.fitted = counter(int(not isinstance(spec, BatchSpec)))
         self.next_choice = counter(spec.choose_after if spec.chooses else NEVER)
         self.ahead = fixed(np.int64, SCOUTED, 2, saved=False)
         self.event = Event(dimensions)
@@ -63,12 +60,6 @@ class Core(State):
 
     def restored(self) -> None:
         require(self.spec.chooses or self.next_choice == NEVER, "the choice of dimensions")
-
-    def fit(self) -> None:
-        if isinstance(self.spec, BatchSpec) and self.store.events:
-            self.model.fit()
-            pause = self.store.events if self.spec.refit_every == DOUBLING else int(self.spec.refit_every)
-            self.next_fit, self.fitted = self.store.events + pause if pause else NEVER, 1
 
     @kernel
     def learn(self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text) -> int:
@@ -90,9 +81,8 @@ class Core(State):
             self.event.context.take(batch.contexts[k])
             if not self._prepare(user_id, item_id, time, rating, batch.kinds[k], sessions.bytes[first:last]):
                 return NEEDS_ROOM
-            observer.observe(self.event, self._is_positive(), k)
             batch.position = k + 1
-            if self.absorb(user_id, item_id) == NEEDS_FIT:
+            if observer.observe(self.event) and self.absorb(user_id, item_id) == NEEDS_FIT:
                 return NEEDS_FIT
         return DONE
 
@@ -150,7 +140,7 @@ class Core(State):
                 store.histories.note_context(event)
         store.seen.note(event.user, event.item, marks, event.time)
         store.clock.observe(event.time)
-        return NEEDS_FIT if (store.events == self.next_fit) | (store.events == self.next_choice) else DONE
+        return NEEDS_FIT if self.model.due() | (store.events == self.next_choice) else DONE
 
     @kernel
     def erase_user(self, user: int) -> None:

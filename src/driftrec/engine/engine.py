@@ -11,10 +11,11 @@ import polars as pl
 
 from driftrec.compiled import Array, bind
 from driftrec.engine.batch import Batch
-from driftrec.engine.core import NEEDS_FIT, NEEDS_ROOM, NEVER, Core, Observer
+from driftrec.engine.core import NEEDS_FIT, NEEDS_ROOM, Core, Observer
 from driftrec.errors import InputError
 from driftrec.events.dimensions import require_columns
 from driftrec.events.rules import Meaning, Rules, type_key
+from driftrec.models.schedule import NEVER
 from driftrec.models.spec import Spec
 from driftrec.store.kinds import MOST_KINDS, UNTYPED
 from driftrec.store.seen import DISLIKED, EXCLUDED, HAD
@@ -144,17 +145,14 @@ class Engine:
                     break
 
     def learn_table(
-        self,
-        table: pl.DataFrame,
-        progress: Progress | None = None,
-        observer_for: Callable[[int, int], Observer] = lambda start, stop: Observer(),
+        self, table: pl.DataFrame, progress: Progress | None = None, observer: Observer | None = None
     ) -> None:
-        """Learn validated events, showing each stretch of rows to an observer. The caller holds `writing`."""
+        """Learn validated events, or those that an observer lets by. The caller holds `writing`."""
         kinds = self.kinds_of(table)
         for start in range(0, len(table), BATCH_ROWS):
             stop = min(start + BATCH_ROWS, len(table))
             batch = Batch(table[start:stop], kinds[start:stop], self.dimensions)
-            self._learn_batch(batch, observer_for(start, stop), progress)
+            self._learn_batch(batch, observer or Observer(), progress)
 
     def _learn_batch(self, batch: Batch, observer: Observer, progress: Progress | None) -> None:
         def work(start: int, stop: int) -> None:
@@ -172,5 +170,4 @@ class Engine:
             self.store.context.used = sum(1 << self.dimensions.index(name) for name in self._choose(self))
             self.store.histories.contexts[: self.store.histories.chunks.rows.size] = 0
             core.next_choice = NEVER
-        if self.store.events == core.next_fit:
-            core.fit()
+        core.model.fit_if_due()

@@ -1,4 +1,4 @@
-"""Test, then learn: each event of a batch is first a question, and then a lesson."""
+"""Test, then learn: each row of a table is a question, a lesson, or first one and then the other."""
 
 import math
 import time
@@ -14,67 +14,84 @@ from driftrec.engine.core import Observer
 from driftrec.engine.engine import Engine, Progress
 from driftrec.engine.reader import Reader
 from driftrec.store import Event
-from driftrec.store.items import SHOWN
 from driftrec.store.vocabulary import ABSENT
 
-# An event's outcome is its item's rank from 1, or one of these.
-MISS, NEW_ITEM = 0, -1
-WARM_UP, NEW_USER, REPEAT, NOT_POSITIVE = -2, -3, -4, -5
-
-
-class Judge(Observer):
-    """Asks for the list that `recommend(user, n)` would give, and notes where the event's item is in it.
-
-    A model with dimensions of context is told the event's. If `errors` has room, the rating is predicted too.
-    """
-
-    def __init__(self, reader: Reader, n: int, warm_up: int, outcomes: Array, errors: Array) -> None:
-        self.reader, self.n, self.warm_up, self.outcomes, self.errors = reader, n, warm_up, outcomes, errors
-
-    @kernel
-    def observe(self, event: Event, positive: bool, index: int) -> None:
-        outcome = self.outcomes[index] = self._outcome(event) if positive else NOT_POSITIVE
-        if len(self.errors) and outcome >= NEW_ITEM:
-            self.errors[index] = self.reader.predict(event.item) - self.reader.core.model.rating_of(event)
-
-    @kernel
-    def _outcome(self, event: Event) -> int:
-        reader, store = self.reader, self.reader.core.store
-        if store.events < self.warm_up:
-            return WARM_UP
-        if event.user == ABSENT or store.histories.lengths[event.user] == 0:
-            return NEW_USER
-        if event.item != ABSENT and store.seen.excludes(event.user, event.item, store.clock.now):
-            return REPEAT
-        reader.ask(event.user, math.nan, 0)
-        reader.query.context.take(event.context.codes)
-        if event.item == ABSENT:
-            return NEW_ITEM
-        if store.items.status[event.item] != SHOWN:
-            return MISS
-        reader.rank(self.n, event.item)
-        return reader.ranking.target_rank()
+# What is done with a row, as bits.
+LEARN = 1
+ASK = 2  # Find where its item is in its user's list.
+LIST = 4  # Keep that list too, which rules out stopping early.
+TELL = 8  # It is in the history of the question that follows, and is never learned.
 
 
 @dataclass(frozen=True)
-class Run:
-    outcomes: Array
+class Answers:
+    ranks: Array
+    """For each question, from 1; or 0 if the list lacks its item."""
     errors: Array
-    """Of each scored event's predicted rating; empty if the model predicts none."""
+    """Of each question's predicted rating; empty if the model predicts none."""
+    lists: Array
+    """A row of item numbers for each list that was kept. A short one ends in `ABSENT`."""
     seconds: float
-    """That the stream took, once the kernels were compiled."""
+    """That the rows took, without compiling."""
 
 
-def judged(engine: Engine, table: pl.DataFrame, n: int, warm_up: int, progress: Progress | None = None) -> Run:
-    outcomes, errors = np.zeros(len(table), np.int32), np.zeros(len(table) * engine.spec.predicts)
-    reader = Reader(engine.core, engine.rules.repeats, engine.core.model.scratch_for_evaluation())
+class Judge(Observer):
+    """Asks for the list that `recommend(user, n)` would give. A model with dimensions of context is told the row's."""
 
-    def judge(start: int, stop: int) -> Judge:
-        return Judge(reader, n, warm_up, outcomes[start:stop], errors[start:stop])
+    def __init__(self, reader: Reader, n: int, actions: Array) -> None:
+        self.reader, self.n, self.actions = reader, n, actions
+        self.ranks = np.zeros(np.count_nonzero(actions & ASK), np.int32)
+        self.errors = np.zeros(len(self.ranks) * reader.core.spec.predicts)
+        self.lists = np.full((np.count_nonzero(actions & LIST), n), ABSENT, np.int32)
+        self.row = self.asked = self.listed = 0
 
-    engine.core.learn_batch(Batch(table[:0], outcomes[:0], engine.dimensions), 0, judge(0, 0))
-    with engine.writing:
-        engine.kind(None)
-        began, compiling = time.perf_counter(), seconds_compiling()
-        engine.learn_table(table, progress, judge)
-    return Run(outcomes, errors, time.perf_counter() - began - (seconds_compiling() - compiling))
+    @kernel
+    def observe(self, event: Event) -> bool:
+        reader, action = self.reader, self.actions[self.row]
+        if action & (ASK | TELL) and not (self.row and self.actions[self.row - 1] & TELL):
+            reader.ask(event.user, math.nan, 0)
+        if action & TELL:
+            reader.add_later(event)
+        if action & ASK:
+            self._answer(event, action & LIST != 0)
+        self.row += 1
+        return bool(action & LEARN)
+
+    @kernel
+    def _answer(self, event: Event, keep: bool) -> None:
+        reader, ranking = self.reader, self.reader.ranking
+        reader.query.context.take(event.context.codes)
+        if keep or (event.item != ABSENT and ranking.filters.is_open(event.item)):
+            reader.rank(self.n, ABSENT if keep else event.item)
+            ranking.target = event.item
+            self.ranks[self.asked] = ranking.target_rank()
+        for place in range(ranking.count if keep else 0):
+            self.lists[self.listed, place] = ranking.items[place]
+        if len(self.errors):
+            self.errors[self.asked] = reader.predict(event.item) - reader.core.model.rating_of(event)
+        self.asked += 1
+        self.listed += keep
+
+
+class Examination:
+    """One engine's way through the rows, a stretch at a time. A stretch does not end in `TELL`.
+
+    It is `prompt` if each row that is asked is learned at once, so that learning may reuse the work on its list.
+    """
+
+    def __init__(self, engine: Engine, n: int, prompt: bool) -> None:
+        self.engine, self.n = engine, n
+        scratch = engine.core.model.scratch_for_evaluation() if prompt else None
+        self.reader = Reader(engine.core, engine.rules.repeats, scratch)
+
+    def compile(self) -> None:
+        nothing = Batch(pl.DataFrame({"user": [], "item": []}), np.zeros(0, np.int32), self.engine.dimensions)
+        self.engine.core.learn_batch(nothing, 0, Judge(self.reader, self.n, np.zeros(0, np.uint8)))
+
+    def sit(self, table: pl.DataFrame, actions: Array, progress: Progress | None = None) -> Answers:
+        judge = Judge(self.reader, self.n, actions)
+        with self.engine.writing:
+            began, compiling = time.perf_counter(), seconds_compiling()
+            self.engine.learn_table(table, progress, judge)
+            seconds = time.perf_counter() - began - (seconds_compiling() - compiling)
+        return Answers(judge.ranks, judge.errors, judge.lists, seconds)

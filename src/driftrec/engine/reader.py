@@ -10,6 +10,7 @@ from driftrec.engine.batch import TextColumn, session_code
 from driftrec.engine.core import Core
 from driftrec.ranking import Query, Ranking
 from driftrec.ranking.variety import Variety
+from driftrec.store import Event
 from driftrec.store.context import value_code
 from driftrec.store.vocabulary import ABSENT
 
@@ -54,6 +55,15 @@ class Reader(State):
                 self.query.add_earlier(item)
 
     @kernel
+    def add_later(self, event: Event) -> None:
+        """Extend the history by an event that has not been learned."""
+        if event.item != ABSENT:
+            if not self.repeats:
+                self.ranking.filters.exclude_own(event.item)
+            if self.core.store.items.counts[event.item]:
+                self.query.add_later(event)
+
+    @kernel
     def exclude(self, items: Array) -> None:
         for item in items:
             self.ranking.filters.exclude(item)
@@ -74,7 +84,7 @@ class Reader(State):
         model, ranking = self.core.model, self.ranking
         ranking.begin(n, target)
         informed = self._informed()
-        if self.core.fitted and (informed or not model.personal):
+        if informed or not model.personal:
             model.score(self.query, self.scratch, ranking)
         return self._complete(ranking.count if informed else 0)
 
@@ -96,8 +106,7 @@ class Reader(State):
         ranking.begin(n, ABSENT)
         if item != ABSENT:
             ranking.filters.exclude(item)
-            if self.core.fitted:
-                self.core.model.similar(item, self.scratch, ranking)
+            self.core.model.similar(item, self.scratch, ranking)
         return self._complete(ranking.count)
 
     @kernel
@@ -105,7 +114,7 @@ class Reader(State):
         """The model's score for one item, with no evidence from the history's item `muted`; or NaN."""
         self.query.muted = muted
         self.ranking.begin(1, ABSENT)
-        if self.core.fitted and self._informed():
+        if self._informed():
             return self.core.model.appraise(self.query, self.scratch, self.ranking, item)
         return math.nan
 

@@ -176,7 +176,7 @@ class Recommender:
     def fit(self) -> None:
         """Make a batch model's fit now, from all that it holds. Its schedule then counts from here."""
         with self._engine.writing, self._engine.turn():
-            self._engine.core.fit()
+            self._engine.core.model.fit()
 
     def set_items(self, items: Source) -> None:
         """Add items to the catalogue, or update them: `item`, `title`, `category`, `hidden`, `vector` and any others.
@@ -354,6 +354,7 @@ class Recommender:
                 "items": int(np.count_nonzero(items.status[: items.rows.size] <= HIDDEN)),
                 "catalogue_items": int(np.count_nonzero(items.details.lengths[: items.rows.size])),
                 "context": self._engine.dimensions_used(),
+                **self._engine.core.model.status(),
                 "last_time": store.clock.now or None,
                 "item_ids": self._item_ids.kind,
                 "rules": msgspec.json.decode(msgspec.json.encode(self.rules)),

@@ -1,88 +1,190 @@
-"""The results of an evaluation."""
+"""The results of an evaluation, as objects, tables, text, plots and a page."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+import os
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import polars as pl
 
 from driftrec.compiled import Array
+from driftrec.errors import SettingError, quoted, suggestion
+from driftrec.evaluation import page, plots, wording
+from driftrec.evaluation.contenders import Contender
+from driftrec.evaluation.metrics import metric_of
+from driftrec.evaluation.options import whole
+from driftrec.evaluation.plan import Plan
+from driftrec.evaluation.results import Marker, Record, Result
+from driftrec.evaluation.significance import Comparison, holm, signed_mcnemar, window_sums
 
-UNSCORED = {"warm_up": "in the warm-up", "new_user": "from new users", "repeat": "repeats"}
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-
-@dataclass(frozen=True)
-class Result:
-    """One model's means over the scored events, each of which has one relevant item."""
-
-    model: str
-    recall: float
-    mrr: float
-    ndcg: float
-    events_per_second: float
-    rmse: float | None
-    """Of the predicted ratings, for a model that has them."""
-    mae: float | None
-    context: list[str] | None
-    """The dimensions that it was using at the end, if it was offered any."""
-
-    @classmethod
-    def of(
-        cls, model: str, hits: Array, scored: int, speed: float, errors: Array | None, context: list[str] | None
-    ) -> "Result":
-        """`hits[k]` events had their item at rank k + 1."""
-        ranks = np.arange(1, len(hits) + 1)
-        recall, mrr, ndcg = (float((hits / cost).sum() / scored) for cost in (1, ranks, np.log2(ranks + 1)))
-        rmse, mae = (None, None) if errors is None else (float(np.mean(errors**2) ** 0.5), float(np.abs(errors).mean()))
-        return cls(model, recall, mrr, ndcg, speed, rmse, mae, context)
+WINDOWS = 20  # to a run, unless that makes one shorter than...
+SHORTEST_WINDOW = 200  # scored events
+POINTS = 300  # of a curve
+RECENT = 5  # items shown of a sample's history
 
 
-@dataclass(frozen=True)
 class Report:
-    events: int
-    """The positives: `scored` and the `unscored` together."""
-    scored: int
-    unscored: dict[str, int]
-    new_items: int
-    """Scored events that every model missed, because nobody had had their item before."""
-    n: int
-    repeats: bool
-    counted: list[dict[str, Any]]
-    """What the log's events counted as, by type."""
-    skipped: dict[str, int]
-    """Rows that the reader left out."""
-    models: list[Result]
+    """Each part is worked out when it is first asked for."""
+
+    def __init__(self, plan: Plan, contenders: list[Contender]) -> None:
+        self.plan, self.records = plan, [Record(contender) for contender in contenders]
+        self.protocol, self.n, self.repeats = plan.options.protocol, plan.options.n, plan.options.repeats
+        self.events = plan.events
+        """The positives: in a whole run, `scored` and the `unscored` together."""
+        self.scored = sum(len(part.ranks) for part in self.records[0].answers)
+        self.unscored, self.counted, self.skipped = plan.unscored, plan.counted, plan.log.skipped
+
+    @cached_property
+    def _marker(self) -> Marker:
+        return Marker(self.plan, self.scored)
+
+    @cached_property
+    def models(self) -> list[Result]:
+        """In the order asked."""
+        best = max(self.records, key=self._marker.recall)
+        others = [record for record in self.records if record is not best]
+        tests = holm([self._marker.compare(record, best, "recall", self.n) for record in others])
+        against = dict(zip(others, tests, strict=True))
+        return [self._marker.result(record, against.get(record)) for record in self.records]
+
+    @property
+    def best(self) -> Result:
+        """The model with the highest recall; of equals, the first."""
+        return next(result for result in self.models if result.against_best is None)
+
+    @property
+    def new_items(self) -> int:
+        """Scored events whose item the models had never heard of."""
+        return int(self.plan.questions["new_item"][: self.scored].sum())
+
+    @property
+    def window(self) -> int:
+        """The scored events that running figures are taken over, by default."""
+        return min(max(self.scored // WINDOWS, SHORTEST_WINDOW), -(-self.scored // 2))
+
+    def verdict(self) -> str:
+        """Which model is best, and how sure that is."""
+        return " ".join(wording.verdict(self))
+
+    def compare(self, model: str, other: str, metric: str = "recall", n: int | None = None) -> Comparison:
+        """A paired test of one model's metric less another's."""
+        n = self.n if n is None else whole(n, "n", 1, max(self.plan.options.cutoffs))
+        return self._marker.compare(self._record(model), self._record(other), metric_of(metric), n)
+
+    def table(self) -> pl.DataFrame:
+        """A row for each model and length of list."""
+        return pl.DataFrame(
+            {"model": result.model} | row | {"events_per_second": result.events_per_second}
+            for result in self.models
+            for row in result.cutoffs
+        )
+
+    def splits(self) -> pl.DataFrame:
+        """The same, for each group of events `by` the user's `history` and by the item's `popularity` at the time."""
+        return pl.DataFrame(self._splits)
+
+    @cached_property
+    def _splits(self) -> list[dict[str, Any]]:
+        return self._marker.splits(self.records)
+
+    def ranks(self) -> pl.DataFrame:
+        """A row for each scored event and model: where its `item` was in the `list`, or null.
+
+        With `exposure=True`, the list itself is there too, as `listed`.
+        """
+        asked = self.plan.table[self._marker.rows].select(pl.col("^(user|item|time)$"), list=self._marker.marking.lists)
+        tables = []
+        for record in self.records:
+            table = asked.with_columns(model=pl.lit(record.name), rank=pl.Series(record.ranks).replace(0, None))
+            if self.plan.options.exposure:
+                items = record.items.gather(pl.Series(record.lists.ravel()).replace(-1, None))
+                table = table.with_columns(listed=items.reshape(record.lists.shape).arr.to_list().list.drop_nulls())
+            tables.append(table)
+        return pl.concat(tables)
+
+    def over_time(self, window: int | None = None, against: str | None = None) -> pl.DataFrame:
+        """Each model's `recall` in a sliding window of scored events, and its signed `mcnemar` statistic.
+
+        That is against the best model, or the one named, and is positive where the row's model is ahead.
+        The first rows have a window that is not yet full.
+        """
+        if not self.plan.options.over_time:
+            raise SettingError(f"The questions of {self.protocol} are not in time order. Use prequential or temporal.")
+        window = self.window if window is None else whole(window, "window", 1, self.scored)
+        ends: Array = np.unique(np.linspace(-(-window // 4), self.scored, POINTS).astype(np.int64))
+        rows, times = self._marker.rows[ends - 1], self.plan.facts.times
+        other = self._record(against or self.best.model).hits(self.n)
+        return pl.concat(
+            pl.DataFrame(
+                {
+                    "event": rows + 1,
+                    "time": pl.Series([None] * len(rows) if times is None else times[rows], dtype=pl.Float64),
+                    "model": record.name,
+                    "recall": window_sums(record.hits(self.n), ends, window) / np.minimum(ends, window),
+                    "mcnemar": signed_mcnemar(record.hits(self.n), other, ends, window),
+                }
+            )
+            for record in self.records
+        )
+
+    def samples(self) -> list[dict[str, Any]]:
+        """A few questions, drawn blind to their answers: the user's last items, what they `chose`, and the `lists`."""
+        plan, samples = self.plan, []
+        for question in plan.samples[plan.samples < self.scored]:
+            kept, history = np.searchsorted(plan.listed, question), plan.history_of(question)
+            lists = {record: record.lists[kept, : self.n] for record in self.records}
+            samples.append(
+                {
+                    "events": len(history),
+                    "history": plan.item_ids(history[-RECENT:]),
+                    "chose": plan.item_ids(plan.asked[plan.lists == plan.lists[question]]),
+                    "lists": {
+                        record.name: record.items[items[items >= 0]].to_list() for record, items in lists.items()
+                    },
+                }
+            )
+        return samples
+
+    def plot(self, kind: str = "recall") -> "Figure":
+        """A Matplotlib figure: `recall` with its intervals, `over-time`, `mcnemar`, `speed` or `splits`."""
+        if kind not in plots.KINDS:
+            raise SettingError(f"There is no plot {quoted(kind)}. {suggestion(str(kind), plots.KINDS)}")
+        return plots.draw(self, kind)
+
+    def save_html(self, path: str | os.PathLike[str], *, title: str | None = None, command: str | None = None) -> None:
+        """Write one page that needs no other file and no network. `command` is shown as what gives it again."""
+        page.write(self, Path(path), title, command)
 
     def to_dict(self) -> dict[str, Any]:
         """What `driftrec evaluate --json` prints."""
-        return asdict(self)
+        names = ("protocol", "events", "scored", "unscored", "new_items", "n", "repeats", "counted", "skipped")
+        return {name: getattr(self, name) for name in names} | {
+            "tied_share": self.plan.tied_share,
+            "options": self.plan.options.keywords(),
+            "best": self.best.model,
+            "verdict": self.verdict(),
+            "models": [asdict(result) for result in self.models],
+            "splits": self._splits,
+        }
 
-    def rows(self) -> list[list[str]]:
-        """The table as text, its header first."""
-        metrics = {"recall": f"recall@{self.n}", "mrr": f"MRR@{self.n}", "ndcg": f"NDCG@{self.n}"}
-        if any(result.rmse is not None for result in self.models):
-            metrics |= {"rmse": "RMSE", "mae": "MAE"}
-        rows = [["model", *metrics.values(), "events/s"]]
-        for result in self.models:
-            cells = ["" if (value := getattr(result, key)) is None else f"{value:.4f}" for key in metrics]
-            rows.append([result.model, *cells, f"{result.events_per_second:,.0f}"])
-        return rows
+    def _record(self, name: str) -> Record:
+        records = {record.name: record for record in self.records}
+        meant = [known for known in records if known == name] or [k for k in records if k.partition(":")[0] == name]
+        if len(meant) != 1:
+            raise SettingError(f"The report has no one model {quoted(name)}. {suggestion(str(name), records)}")
+        return records[meant[0]]
 
-    def accounting(self) -> str:
-        """How many events were scored, and why the others were not."""
-        reasons = ", ".join(f"{count:,} {UNSCORED[reason]}" for reason, count in self.unscored.items() if count)
-        return (
-            f"Scored {self.scored:,} of {self.events:,} events"
-            + (f", {self.new_items:,} of them on brand-new items, which no model can list." if self.new_items else ".")
-            + (f"\nNot scored: {reasons}." if reasons else "")
-            + "".join(
-                f"\n{result.model} was told each event's context, and used: {', '.join(result.context) or 'none'}."
-                for result in self.models
-                if result.context is not None
-            )
-        )
+    def __repr__(self) -> str:
+        return f"<Report: {len(self.records)} models, {self.protocol}, {self.scored:,} events scored>"
 
     def __str__(self) -> str:
-        rows = self.rows()
-        width = max(len(row[0]) for row in rows)
-        lines = [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in rows]
-        return "\n".join([*lines, "", self.accounting()])
+        lines = []
+        for rows in wording.tables(self):
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            lines += [*("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows), ""]
+        return "\n".join([*lines, self.verdict(), "", *wording.accounting(self), *wording.cautions(self)])

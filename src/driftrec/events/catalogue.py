@@ -48,6 +48,10 @@ class Catalogue:
         table = pl.concat(tables, how="diagonal_relaxed").unique("item", keep="last", maintain_order=True)
         return table.filter(~pl.col("hidden").fill_null(False)) if "hidden" in table.columns else table
 
+    @cached_property
+    def hidden(self) -> set[str]:
+        return set(self.ids()) - set(self.shown["item"])
+
     def column(self, name: str) -> pl.Series:
         """A column of `shown`, by its own name or by the source's."""
         return self.shown[self._names[find_column(name, list(self._names), "The catalogue")]]

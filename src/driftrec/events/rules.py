@@ -5,7 +5,7 @@ import enum
 import math
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -125,14 +125,18 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             counts[key] = counts.get(key, 0) + count
         return [{"event": name, "counts_as": why.value, "events": count} for (name, why), count in counts.items()]
 
-    def only_positives(self, table: pl.DataFrame) -> pl.DataFrame:
-        if "event" in table.columns:
-            types = table["event"].cast(pl.String)
-            counted = [name for name in types.unique().drop_nulls() if self.meaning(name) is Meaning.POSITIVE]
-            table = table.filter(types.is_in(counted).fill_null(True))
+    def are_positive(self, table: pl.DataFrame) -> pl.Series:
+        positive = _of_types(table, lambda name: self.meaning(name) is Meaning.POSITIVE)
         if self.min_rating is not None and "rating" in table.columns:
-            table = table.filter((pl.col("rating") >= self.min_rating).fill_null(True))
-        return table
+            positive &= (table["rating"] >= self.min_rating).fill_null(True)
+        return positive
+
+    def are_excluding(self, table: pl.DataFrame) -> pl.Series:
+        """Whether each event keeps its item out of its user's later lists."""
+        return _of_types(table, lambda name: self.excludes(name) or self.meaning(name) is Meaning.DISLIKE)
+
+    def only_positives(self, table: pl.DataFrame) -> pl.DataFrame:
+        return table.filter(self.are_positive(table))
 
     def require_positives(self, table: pl.DataFrame) -> list[dict[str, Any]]:
         """The tally of a log that is all there is to learn from. Raises if these rules make no sense for it."""
@@ -148,6 +152,13 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             hint = f" No event has the type {quoted(absent[0])}." if absent else ""
             raise InputError(f"No event counts as a positive.{hint} {describe(tally)}")
         return tally
+
+
+def _of_types(table: pl.DataFrame, holds: Callable[[str | None], bool]) -> pl.Series:
+    if "event" not in table.columns:
+        return pl.repeat(holds(None), len(table), eager=True)
+    types = table["event"].cast(pl.String)
+    return types.is_in(list(filter(holds, types.unique().drop_nulls()))).fill_null(holds(None))
 
 
 def positives(tally: list[dict[str, Any]]) -> int:

@@ -44,6 +44,13 @@ def seconds(time: object) -> float:
     raise InputError(f"A time must be seconds since 1970 or a datetime, not {quoted(time)}.")
 
 
+def time_text(time: float) -> str:
+    try:
+        return f"{datetime.datetime.fromtimestamp(time, datetime.UTC):%Y-%m-%d %H:%M:%S} UTC"
+    except (ValueError, OverflowError, OSError):
+        return f"{time:.0f}"
+
+
 def clean_times(sheets: Sequence[Sheet], time_format: str | None) -> None:
     """Parse each sheet's `time`. Whether days or months come first is decided once, for all of them."""
     readings = [_readings(sheet, time_format) for sheet in sheets]

@@ -1,6 +1,7 @@
 """The algorithms. Each has a file: its typed settings, its state and its kernels."""
 
 from driftrec.models.auto import Auto
+from driftrec.models.ensemble import Ensemble
 from driftrec.models.factors.bpr import BPR
 from driftrec.models.factors.brismf import BRISMF
 from driftrec.models.factors.isgd import ISGD
@@ -30,6 +31,7 @@ __all__ = [
     "RMFX",
     "SVD",
     "Auto",
+    "Ensemble",
     "ItemKNN",
     "Markov",
     "Mixture",

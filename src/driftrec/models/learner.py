@@ -45,6 +45,17 @@ class Learner(State):
     def fit(self) -> None:
         """Learn all that is held at once. Called as a `BatchSpec` says."""
 
+    def fit_if_due(self) -> None:
+        """Called once `due` has said so. Only a learner that keeps others' schedules needs either."""
+
+    def status(self) -> dict[str, Any]:
+        """Optional: what `info` and an evaluation should say of its present state."""
+        return {}
+
+    @kernel
+    def due(self) -> bool:
+        return False
+
     @kernel
     def reserve(self, event: Event, steps: int) -> bool:
         """Whether axes of the model's own have room for so many events like this, whose slots may be absent."""

@@ -3,8 +3,9 @@
 import functools
 import inspect
 import numbers
-from collections.abc import Collection
-from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin, get_type_hints
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -34,6 +35,11 @@ def setting(description: str, low: float | None = None, high: float | None = Non
 
 def shown(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def split_outside_brackets(text: str, separator: str) -> list[str]:
+    parts = re.findall(rf"(?:\([^()]*\)|[^{separator}])+", text)
+    return [part.strip() for part in parts if part.strip()]
 
 
 class _NamesTheNearestKey(msgspec.StructMeta):
@@ -75,6 +81,10 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, metaclass=_NamesTheNearest
         if self.context_use == "pre-filter" and len(self.dimensions) > 1:
             raise SettingError(f"{self.name}: pre-filter keeps a model for each value, so it takes one dimension.")
 
+    @classmethod
+    def of(cls, given: Mapping[str, Any], implied: Mapping[str, Any]) -> Self:
+        return cls(**{key: value for key, value in implied.items() if key in cls.__struct_fields__} | dict(given))
+
     def __str__(self) -> str:
         return self.text({f.name for f in msgspec.structs.fields(self) if getattr(self, f.name) != f.default})
 
@@ -105,6 +115,14 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, metaclass=_NamesTheNearest
     def needs_ratings(self) -> bool:
         return False
 
+    @property
+    def first_fit(self) -> int | None:
+        """Its `start`, if it has one."""
+        return None
+
+    def starting_at(self, start: int) -> Self:
+        return self
+
     def require_predictions(self) -> None:
         if not self.predicts:
             able = [name for name, spec in MODELS.items() if "feedback" in spec.__struct_fields__]
@@ -115,11 +133,15 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, metaclass=_NamesTheNearest
 
     def text(self, keys: Collection[str] | None = None) -> str:
         """The spec with the given keys, or with all that have an effect, so that it outlives a change of defaults."""
+        whole = keys is None
         if keys is None:
             idle = CONTEXT_KEYS[2 + self.chooses :] if self.context else CONTEXT_KEYS
             keys = [key for key in self.settings() if key not in idle and getattr(self, key) != ""]
-        pairs = [f"{key}={shown(getattr(self, key))}" for key in self.settings() if key in keys]
+        pairs = [f"{key}={self.written(key, whole)}" for key in self.settings() if key in keys]
         return f"{self.name}:{','.join(pairs)}" if pairs else self.name
+
+    def written(self, key: str, whole: bool) -> str:
+        return shown(getattr(self, key))
 
     @classmethod
     def summary(cls) -> str:
@@ -163,6 +185,14 @@ class BatchSpec(Spec, frozen=True, kw_only=True):
 
     start: Annotated[int, setting("events before the first fit", 1, 10**12)] = 10_000
     refit_every: RefitEvery = 0
+    refit_on_drift: Annotated[bool, setting("also fit again when its running recall falls")] = False
+
+    @property
+    def first_fit(self) -> int | None:
+        return self.start
+
+    def starting_at(self, start: int) -> Self:
+        return msgspec.structs.replace(self, start=start)
 
 
 @functools.cache
@@ -191,13 +221,17 @@ def parse_spec(model: str | Spec, **implied: Any) -> Spec:
         return model
     if not isinstance(model, str):
         raise SettingError(f'A model is a spec such as "isgd:factors=32" or ISGD(), not {quoted(model)}.')
-    name, _, pairs = (part.strip() for part in model.partition(":"))
+    name = model.partition(":")[0].strip()
     spec = MODELS.get(name.lower())
     if spec is None:
         raise SettingError(f"There is no model {quoted(name)}. {suggestion(name, MODELS)}")
-    keys = spec.__struct_fields__
-    given: dict[str, Any] = {}
-    for pair in filter(str.strip, pairs.split(",")):
+    return spec.of(pairs_in(model), implied)
+
+
+def pairs_in(model: str) -> dict[str, str]:
+    """The settings that a spec's text gives."""
+    given: dict[str, str] = {}
+    for pair in split_outside_brackets(model.partition(":")[2], ","):
         key, equals, value = (part.strip() for part in pair.partition("="))
         if not equals:
             raise SettingError(
@@ -206,4 +240,4 @@ def parse_spec(model: str | Spec, **implied: Any) -> Spec:
         if key in given:
             raise SettingError(f"{quoted(model)} sets {key} twice. Keep one.")
         given[key] = "0" + value if value.startswith(".") else value
-    return spec(**{key: value for key, value in implied.items() if key in keys} | given)
+    return given

@@ -27,6 +27,20 @@ class Wrapper(Learner):
     def fit(self) -> None:
         self.inner.fit()
 
+    def fit_if_due(self) -> None:
+        self.inner.fit_if_due()
+
+    def status(self) -> dict[str, Any]:
+        return self.inner.status()
+
+    @kernel
+    def due(self) -> bool:
+        return self.inner.due()
+
+    @kernel
+    def prefetch(self, user: int, item: int) -> None:
+        self.inner.prefetch(user, item)
+
     @kernel
     def reserve(self, event: Event, steps: int) -> bool:
         return self.inner.reserve(event, steps)

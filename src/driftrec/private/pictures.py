@@ -8,7 +8,7 @@ import polars as pl
 
 from driftrec.engine.listing import id_texts
 from driftrec.engine.recommender import Ids
-from driftrec.errors import InputError, needs_extra
+from driftrec.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,8 +18,8 @@ MOST_LINES = 8  # Further activities, the lightest, are drawn as one.
 
 
 def _canvas(title: str, height: float) -> tuple["Figure", "Axes"]:
-    with needs_extra("plot", "A picture"):
-        from matplotlib.figure import Figure
+    from matplotlib.figure import Figure
+
     figure = Figure((7, height), dpi=130, layout="constrained")
     axes = figure.subplots()
     axes.set_title(title, loc="left", parse_math=False)

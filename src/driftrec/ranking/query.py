@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftrec.compiled import State, fixed, kernel
-from driftrec.store import Store
+from driftrec.store import Event, Store
 from driftrec.store.context import Values
 from driftrec.store.histories import CHUNK, CHUNK_BITS
 from driftrec.store.vocabulary import ABSENT
@@ -66,3 +66,13 @@ class Query(State):
             self.items[k], self.sessions[k], self.weights[k] = item, self.session, 1
             self.times[k] = self.time
             self.count += 1
+
+    @kernel
+    def add_later(self, event: Event) -> None:
+        self.length += 1
+        self.count = min(self.count + 1, LONGEST_WINDOW)
+        for k in range(self.count - 1, 0, -1):
+            self.items[k], self.times[k] = self.items[k - 1], self.times[k - 1]
+            self.sessions[k], self.weights[k] = self.sessions[k - 1], self.weights[k - 1]
+        self.items[0], self.times[0], self.sessions[0] = event.item, event.time, event.session
+        self.weights[0] = self.store.kinds.weights[event.kind]

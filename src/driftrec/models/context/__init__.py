@@ -8,7 +8,7 @@ from driftrec.models.spec import DAVI, Spec
 from driftrec.store import Store
 
 
-def learner_of(spec: Spec, store: Store, seed: int) -> Learner:
+def with_context(spec: Spec, store: Store, seed: int) -> Learner:
     plain = spec.build(store, seed)
     if spec.context_use == "pre-filter":
         return PreFilter(plain, [spec.build(store, seed) for _ in range(MOST_VALUES)], store)
