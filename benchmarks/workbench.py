@@ -6,7 +6,6 @@ import numpy as np
 
 import driftrec
 from benchmarks.accuracy import recall, table
-from benchmarks.streams import sudden_change
 from driftrec.evaluation.contenders import BuiltIn
 from driftrec.evaluation.options import Options
 from driftrec.evaluation.plan import Plan
@@ -74,9 +73,8 @@ def drift(logs):
         false = len(driftrec.DriftDetector().alarms(random.random(10_000_000) < before))
         print(f"| {before} to {after} | {len(delays)} | {np.median(delays):,.0f} | {false} |")
     print()
-    runs = {name: (log, {}) for name, log in logs.items()} | {"users change": sudden_change("users")}
     specs = ["mf:refit_every=0", "mf", "mf:refit_every=0,refit_on_drift=true"]
-    table("Refits", runs, {f"`{spec}`": lambda run, spec=spec: recall(run[0], spec, **run[1]) for spec in specs})
+    table("Refits", logs, {f"`{spec}`": lambda log, spec=spec: recall(log, spec) for spec in specs})
 
 
 PARTS = {part.__name__: part for part in (protocols, published, significance, drift)}

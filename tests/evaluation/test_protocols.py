@@ -131,7 +131,10 @@ def test_holdout_hides_each_pair_once_and_whole(events):
     hidden = [pairs - {row[:2] for row in spy.learned} for spy in spies]
     assert sum(map(len, hidden)) == len(set.union(*hidden)) == len(pairs)
     for spy, own in zip(spies, hidden, strict=True):
-        assert spy.learned == [row for row in events.rows() if row[:2] not in own]
+        turns = {user: k for k, user in enumerate(dict.fromkeys(row[0] for row in spy.learned))}
+        assert spy.learned == sorted(
+            (row for row in events.rows() if row[:2] not in own), key=lambda row: turns[row[0]]
+        )
         assert len(spy.asked) == len(set(spy.asked))
     for user in events["user"].unique():
         sizes = [sum(owner == user for owner, _ in own) for own in hidden]

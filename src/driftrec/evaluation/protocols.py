@@ -130,6 +130,11 @@ def temporal(facts: Facts, options: Options) -> Schedule:
     return Schedule([Script.of((np.flatnonzero(~late), LEARN), (np.flatnonzero(asked), ASK))], taught, unscored)
 
 
+def _user_by_user(facts: Facts, options: Options) -> Array:
+    """The rows, with users in random order. In time order, a model would know only the end of the log as the present."""
+    return np.argsort(random_for(options, "users").permutation(len(facts.users))[facts.users], kind="stable")
+
+
 def leave_one_out(facts: Facts, options: Options) -> Schedule:
     totals = facts.per_user(facts.positive)
     asked, unscored = _scored(facts, options, "training", facts.earlier == totals - 1, facts.earlier > 0)
@@ -137,8 +142,7 @@ def leave_one_out(facts: Facts, options: Options) -> Schedule:
     withheld = (facts.earlier + facts.positive > np.maximum(totals - options.hold_out, 0)) & (
         (totals > 1) | options.new_users
     )
-    turns = random_for(options, "users").permutation(len(asked))[facts.users]
-    order = np.argsort(turns, kind="stable")
+    order = _user_by_user(facts, options)
     shown = withheld & facts.positive & (facts.per_user(asked) > 0)
     trained, tested = order[~withheld[order]], order[shown[order]]
     script = Script.of((trained, LEARN), (tested, np.where(asked[tested], ASK, TELL)))
@@ -161,9 +165,9 @@ def holdout(facts: Facts, options: Options) -> Schedule:
     joined = pairs.join(dealt, on=["user", "item"], how="left", maintain_order="left").fill_null(size + options.folds)
     folds, first = joined["fold"].to_numpy(), (joined["first"] == joined["row"]).to_numpy()
     asked = first & ((facts.per_user(first) > 1) | options.new_users)
-    by_user = np.argsort(facts.users, kind="stable")
+    order = _user_by_user(facts, options)
     scripts = [
-        Script.of((np.flatnonzero(folds != fold), LEARN), (by_user[(asked & (folds == fold))[by_user]], ASK))
+        Script.of((order[folds[order] != fold], LEARN), (order[(asked & (folds == fold))[order]], ASK))
         for fold in range(options.folds)
     ]
     taught = min(int(np.count_nonzero(facts.positive & (folds != fold))) for fold in range(options.folds))
