@@ -19,7 +19,7 @@ cores = os.sched_getaffinity(0)
 os.sched_setaffinity(0, {min(cores)})
 
 import driftrec  # noqa: E402
-from benchmarks import accuracy, memory, packs, speed, startup, streams, survey, workbench  # noqa: E402
+from benchmarks import accuracy, memory, packs, service, speed, startup, streams, survey, workbench  # noqa: E402
 
 processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
 packages = ("driftrec", "numba", "cornac", "flurs", "implicit", "river", "vowpalwabbit")
@@ -47,3 +47,9 @@ else:
     if re.search(arguments.only, "start-up"):
         os.sched_setaffinity(0, cores)
         startup.run()
+    if re.search(arguments.only, "service"):
+        os.sched_setaffinity(0, cores)
+        service.speed(found)
+    if arguments.only == "soak":
+        os.sched_setaffinity(0, cores)
+        service.soak()

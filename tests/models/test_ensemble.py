@@ -35,7 +35,7 @@ def test_it_equals_its_rule_on_separate_models(shop):
 
 
 def test_the_weights_follow_a_change():
-    random, ensemble = np.random.default_rng(0), Recommender("ensemble", repeats=True)
+    random, ensemble = np.random.default_rng(0), Recommender("ensemble:memory=500", repeats=True)
     users, steps = np.arange(8000) // 20, np.arange(8000)
     ensemble.learn_many({"user": users, "item": (random.integers(500, size=400)[users] + steps) % 500})
     before = ensemble.info()["weights"]["trending"]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from driftrec.cli import demo, evaluate, figures, inspect, models, pack, recommend, train, tune
+from driftrec.cli import demo, evaluate, figures, inspect, models, pack, recommend, serve, train, tune
 from driftrec.cli.terminal import leave_progress, note, show_notes
 from driftrec.errors import DriftrecError
 from driftrec.version import __version__
@@ -27,6 +27,11 @@ for command in (
     recommend.recommend,
     recommend.similar,
     recommend.predict,
+    serve.serve,
+    serve.backup,
+    serve.restore,
+    serve.export,
+    serve.rebuild,
     pack.pack,
     figures.figures,
     inspect.inspect,

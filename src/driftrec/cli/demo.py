@@ -15,8 +15,14 @@ SHOWN = 5
 def demo(
     events: Annotated[int, Option(min=20_000, max=20_000_000, metavar="N", help="Clicks to simulate.")] = 100_000,
     seed: Seed = 0,
+    serve: Annotated[bool, Option("--serve", help="Run a server for the shop, with simulated shoppers.")] = False,
+    port: Annotated[int, Option(help="Of that server; 0 for any that is free.")] = 8000,
 ) -> None:
     """Compare models on a simulated shop, and watch a list change."""
+    if serve:
+        from driftrec.serving.shoppers import serve_shop
+
+        return serve_shop(events, seed, port, lambda line: print(line, flush=True))
     from driftrec.engine.recommender import Recommender
     from driftrec.events.log import read_events
     from driftrec.simulation import simulate_shop
@@ -45,4 +51,4 @@ def demo(
         item = next(item for item, title in titles.items() if title.split(" ", 1)[1] == f"{piece}, {style}")
         recommender.learn_one("ana", item, event="view")
         show_list(f"She looks at {titles[item]}:")
-    print("\nOn your own log:  driftrec evaluate clicks.csv")
+    return print("\nOn your own log:  driftrec evaluate clicks.csv")

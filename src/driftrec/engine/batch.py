@@ -1,6 +1,7 @@
 """Columns of a table, in the form that kernels read."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,13 +21,19 @@ def session_code(session_id: Array) -> int:
 class TextColumn(State):
     """Text k is `bytes[ends[k] : ends[k + 1]]`. A null is empty."""
 
-    def __init__(self, values: pl.Series) -> None:
-        texts = values if values.dtype == pl.String else values.cast(pl.String)
-        if texts.null_count():
-            texts = texts.fill_null("")
-        self.bytes = np.frombuffer(texts.str.join("").cast(pl.Binary)[0], np.uint8)
-        self.ends = np.zeros(len(texts) + 1, np.int64)
-        np.cumsum(texts.str.len_bytes().to_numpy(), out=self.ends[1:])
+    def __init__(self, values: pl.Series | list[Any]) -> None:
+        lengths: Any
+        if isinstance(values, list):
+            parts = [text.encode() if text else b"" for text in values]
+            joined, lengths = b"".join(parts), list(map(len, parts))
+        else:
+            texts = values if values.dtype == pl.String else values.cast(pl.String)
+            if texts.null_count():
+                texts = texts.fill_null("")
+            joined, lengths = texts.str.join("").cast(pl.Binary)[0], texts.str.len_bytes().to_numpy()
+        self.bytes = np.frombuffer(joined, np.uint8)
+        self.ends = np.zeros(len(values) + 1, np.int64)
+        np.cumsum(lengths, out=self.ends[1:])
 
     def slots_in(self, vocabulary: Vocabulary) -> Array:
         slots = np.empty(len(self.ends) - 1, np.int64)
@@ -45,21 +52,24 @@ class TextColumn(State):
 
 
 class Batch(State):
-    """Events to learn, from `position` on. An optional column that the table lacks is empty."""
+    """Events to learn, from `position` on. An optional column that the table lacks is empty.
 
-    def __init__(self, table: pl.DataFrame, kinds: Array, dimensions: Sequence[str]) -> None:
-        def optional(name: str) -> pl.Series:
-            return table.get_column(name, default=pl.Series(dtype=pl.Float64))
+    For a few events, a dict of lists is several times as quick as a table.
+    """
+
+    def __init__(self, table: pl.DataFrame | dict[str, list[Any]], kinds: Array, dimensions: Sequence[str]) -> None:
+        def optional(name: str) -> pl.Series | list[Any]:
+            return table[name] if name in table else []  # noqa: SIM401 - a table has no `get`
 
         self.users = TextColumn(table["user"])
         self.items = TextColumn(table["item"])
         self.sessions = TextColumn(optional("session"))
-        self.times = optional("time").to_numpy(writable=True)
-        self.ratings = optional("rating").to_numpy(writable=True)
+        self.times = np.array(optional("time"), np.float64)
+        self.ratings = np.array(optional("rating"), np.float64)
         self.kinds = kinds
-        self.contexts = np.zeros((len(table), len(dimensions)), np.int64)
+        self.contexts = np.zeros((len(kinds), len(dimensions)), np.int64)
         for dimension, name in enumerate(dimensions):
-            if name in table.columns:
+            if name in table:
                 TextColumn(table[name]).encode(self.contexts, dimension)
-        self.size = len(table)
+        self.size = len(kinds)
         self.position = 0

@@ -113,7 +113,7 @@ class Core(State):
         return store.reserve(event, user_id, item_id) & self.model.reserve(event, 1)
 
     @kernel
-    def _is_positive(self) -> bool:
+    def is_positive(self) -> bool:
         return self.store.kinds.positive[self.event.kind] != 0 and not self.event.rating < self.min_rating
 
     @kernel
@@ -131,7 +131,7 @@ class Core(State):
         store.mark_active(event.user, new)
         if event.item == ABSENT:
             event.item = store.items.ids.add(item_id)
-        if self._is_positive():
+        if self.is_positive():
             self.query.recall(event.user, self.model.learning_window, store.clock.now, 0)
             self.model.learn(event, self.query)
             self.fallback.add(event.item)

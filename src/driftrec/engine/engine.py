@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -22,10 +22,17 @@ from driftrec.store.seen import DISLIKED, EXCLUDED, HAD
 from driftrec.store.vocabulary import ABSENT, Vocabulary
 
 TURN = 0.002  # seconds for which long work holds the state before it lets others in
+LEAST_STEP = 16  # rows
 BATCH_ROWS = 1 << 17  # of a table, converted at a time
 
 Progress = Callable[[int], object]
 """Called with the number of events or users done since the last call."""
+
+
+def _finish(steps: Iterator[int], progress: Progress | None) -> None:
+    for rows in steps:
+        if progress:
+            progress(rows)
 
 
 class Engine:
@@ -52,18 +59,20 @@ class Engine:
                 held.enter_context(self.busy)
             yield
 
-    def in_turns(self, count: int, work: Callable[[int, int], object], progress: Progress | None) -> None:
-        """Call `work(start, stop)` over `count` rows, in steps sized to take about one turn each."""
-        start, step = 0, 64
+    def turns(self, count: int, work: Callable[[int, int], object], seconds: float = TURN) -> Iterator[int]:
+        """Call `work(start, stop)` over `count` rows, in steps of about so long. Yields the rows of each."""
+        start, step = 0, max(int(64 * seconds / TURN), LEAST_STEP)
         while start < count:
             stop = min(start + step, count)
             with self.turn():
                 began = time.perf_counter()
                 work(start, stop)
                 took = time.perf_counter() - began
-            if progress:
-                progress(stop - start)
-            start, step = stop, max(min(4 * step, int(step * TURN / (took or TURN))), 64)
+            yield stop - start
+            start, step = stop, max(min(4 * step, int(step * seconds / (took or seconds))), LEAST_STEP)
+
+    def in_turns(self, count: int, work: Callable[[int, int], object], progress: Progress | None) -> None:
+        _finish(self.turns(count, work), progress)
 
     def intern(self, vocabulary: Vocabulary, text: str) -> int:
         while (slot := vocabulary.intern(text)) == ABSENT:
@@ -149,17 +158,17 @@ class Engine:
     ) -> None:
         """Learn validated events, or those that an observer lets by. The caller holds `writing`."""
         kinds = self.kinds_of(table)
-        for start in range(0, len(table), BATCH_ROWS):
-            stop = min(start + BATCH_ROWS, len(table))
-            batch = Batch(table[start:stop], kinds[start:stop], self.dimensions)
-            self._learn_batch(batch, observer or Observer(), progress)
+        for first in range(0, len(table), BATCH_ROWS):
+            batch = Batch(table[first : first + BATCH_ROWS], kinds[first : first + BATCH_ROWS], self.dimensions)
+            _finish(self.learning(batch, observer or Observer()), progress)
 
-    def _learn_batch(self, batch: Batch, observer: Observer, progress: Progress | None) -> None:
-        def work(start: int, stop: int) -> None:
-            while status := self.core.learn_batch(batch, stop, observer):
-                self._attend(status)
+    def learning(self, batch: Batch, observer: Observer, seconds: float = TURN) -> Iterator[int]:
+        """Learn a batch, a turn at a time."""
+        return self.turns(batch.size, partial(self._learn_batch, batch, observer), seconds)
 
-        self.in_turns(batch.size, work, progress)
+    def _learn_batch(self, batch: Batch, observer: Observer, start: int, stop: int) -> None:
+        while status := self.core.learn_batch(batch, stop, observer):
+            self._attend(status)
 
     def _attend(self, status: int) -> None:
         core = self.core

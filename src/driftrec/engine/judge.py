@@ -21,6 +21,8 @@ LEARN = 1
 ASK = 2  # Find where its item is in its user's list.
 LIST = 4  # Keep that list too, which rules out stopping early.
 TELL = 8  # It is in the history of the question that follows, and is never learned.
+IF_FAIR = 16  # For a live stream: its rank is `UNFAIR` unless it is a known user's positive, and no repeat.
+UNFAIR = -1
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,20 @@ class Judge(Observer):
             reader.ask(event.user, math.nan, 0)
         if action & TELL:
             reader.add_later(event)
-        if action & ASK:
+        if action & IF_FAIR and not self._is_fair(event):
+            self.ranks[self.asked] = UNFAIR
+            self.asked += 1
+        elif action & ASK:
             self._answer(event, action & LIST != 0)
         self.row += 1
         return bool(action & LEARN)
+
+    @kernel
+    def _is_fair(self, event: Event) -> bool:
+        core = self.reader.core
+        if not (core.is_positive() and self.reader.query.length):
+            return False
+        return event.item == ABSENT or not core.store.seen.excludes(event.user, event.item, core.store.clock.now)
 
     @kernel
     def _answer(self, event: Event, keep: bool) -> None:
@@ -85,7 +97,7 @@ class Examination:
         self.reader = Reader(engine.core, engine.rules.repeats, scratch)
 
     def compile(self) -> None:
-        nothing = Batch(pl.DataFrame({"user": [], "item": []}), np.zeros(0, np.int32), self.engine.dimensions)
+        nothing = Batch({"user": [], "item": []}, np.zeros(0, np.int32), self.engine.dimensions)
         self.engine.core.learn_batch(nothing, 0, Judge(self.reader, self.n, np.zeros(0, np.uint8)))
 
     def sit(self, table: pl.DataFrame, actions: Array, progress: Progress | None = None) -> Answers:

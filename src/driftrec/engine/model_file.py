@@ -50,17 +50,24 @@ def write(engine: Engine, item_ids: ItemIds, path: Path) -> None:
     """Arrays go to disk from where they lie. Learning waits for that, though not for the sync; reads go on."""
     try:
         with replacing(path) as draft, engine.writing:
-            numbers, arrays = capture(engine.core)
-            header = Header(FORMAT, __version__, engine.spec.text(), engine.seed, engine.rules, item_ids.kind, numbers)
-            text = msgspec.json.encode(header).decode()
-            checksum = _checksum(text, ((name, [arrays[name]]) for name in sorted(arrays)))
-            try:
-                save_file(arrays, draft, {"driftrec": text, "checksum": checksum})
-            finally:
-                arrays.clear()  # A view that outlived the lock would make the next growth copy.
-    except (OSError, safetensors.SafetensorError) as error:
-        cause = getattr(error, "strerror", None) or error
+            dump(engine, item_ids, draft)
+    except OSError as error:
+        cause = error.strerror or error
         raise ModelFileError(f"Cannot save {path}: {cause}. A file that was there is unchanged.") from None
+
+
+def dump(engine: Engine, item_ids: ItemIds, path: Path) -> None:
+    """Write the file, unsynced, while nothing changes the engine."""
+    numbers, arrays = capture(engine.core)
+    header = Header(FORMAT, __version__, engine.spec.text(), engine.seed, engine.rules, item_ids.kind, numbers)
+    text = msgspec.json.encode(header).decode()
+    checksum = _checksum(text, ((name, [arrays[name]]) for name in sorted(arrays)))
+    try:
+        save_file(arrays, path, {"driftrec": text, "checksum": checksum})
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from None
+    finally:
+        arrays.clear()  # A view that outlived the lock would make the next growth copy.
 
 
 class _Arrays:

@@ -18,6 +18,8 @@ from driftrec.events.times import time_text
 from driftrec.version import __version__
 
 if TYPE_CHECKING:
+    import jinja2
+
     from driftrec.evaluation.report import Report
 
 LIBRARIES = ("numba", "numpy", "scipy", "polars")
@@ -32,16 +34,21 @@ def write(report: "Report", path: Path, title: str | None, command: str | None) 
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def render(report: "Report", title: str | None, command: str | None) -> str:
+def templates(package: str) -> "jinja2.Environment":
+    """Those in a package's `web` folder. Whatever they are given is escaped."""
     import jinja2
 
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "web"),
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(package, "web"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def render(report: "Report", title: str | None, command: str | None) -> str:
+    pages = templates(__package__)
     pages.filters |= {"moment": time_text, "thousands": "{:,}".format, "percent": "{:.1%}".format}
     samples, names = report.samples(), [record.name for record in report.records]
     versions = {"driftrec": __version__, "Python": platform.python_version()} | {

@@ -131,7 +131,7 @@ def temporal(facts: Facts, options: Options) -> Schedule:
 
 
 def _user_by_user(facts: Facts, options: Options) -> Array:
-    """The rows, with users in random order. In time order, a model would know only the end of the log as the present."""
+    """The rows, with users in random order. In time order, a model would know only the log's last trends."""
     return np.argsort(random_for(options, "users").permutation(len(facts.users))[facts.users], kind="stable")
 
 

@@ -125,6 +125,10 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             counts[key] = counts.get(key, 0) + count
         return [{"event": name, "counts_as": why.value, "events": count} for (name, why), count in counts.items()]
 
+    def is_positive(self, event_type: str | None, rating: float | None) -> bool:
+        low = self.min_rating is not None and rating is not None and rating < self.min_rating
+        return not low and self.meaning(event_type) is Meaning.POSITIVE
+
     def are_positive(self, table: pl.DataFrame) -> pl.Series:
         positive = _of_types(table, lambda name: self.meaning(name) is Meaning.POSITIVE)
         if self.min_rating is not None and "rating" in table.columns:

@@ -1,0 +1,95 @@
+"""The older part of the log, as Parquet files that are only ever replaced or removed whole.
+
+They keep the database small, so that it is quick to rewrite after an erasure.
+"""
+
+import functools
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from driftrec.engine.atomic import replacing
+from driftrec.serving.changes import MERGE, STOCK, Entry, Stock, needles
+
+SCHEMA = pl.Schema({"position": pl.Int64, "kind": pl.String, "time": pl.Float64, "events": pl.Int64, "body": pl.Binary})
+ROW_GROUPS = 16  # to a file, so that a stretch is read without the rest
+
+
+class Archive:
+    """A file is named for the position that it goes up to."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def files(self) -> list[Path]:
+        return sorted(self.folder.glob("[0-9]*.parquet"))
+
+    def add(self, entries: list[Entry]) -> None:
+        _write(self.folder / f"{entries[-1].position:015d}.parquet", _table(entries))
+
+    def read(self, after: int, most: int) -> tuple[list[Entry], int] | None:
+        """Entries with about so many events, and the position that they go up to; None if it holds none so late."""
+        path = next((path for path in self.files() if int(path.stem) > after), None)
+        if path is None:
+            return None
+        later, events = _scan(path).filter(pl.col("position") > after), pl.col("events")
+        starts = later.select("position", first=events.cum_sum() - events).collect()
+        beyond = starts.filter(pl.col("first") >= most)["position"]
+        through = beyond[0] - 1 if len(beyond) else int(path.stem)
+        return _entries(later.filter(pl.col("position") <= through).collect()), through
+
+    def merges(self) -> list[Entry]:
+        return [entry for path in self.files() for entry in _entries(_scan(path).filter(kind=MERGE).collect())]
+
+    def scrub(self, erased: Mapping[str, int]) -> None:
+        suspect = pl.col("body").cast(pl.String).str.contains_any(needles(erased))
+        for path in self.files():
+            table = _scan(path).with_columns(suspect=suspect).collect()
+            before = _entries(table.filter("suspect").drop("suspect"))
+            after = [kept for entry in before if (kept := entry.without(erased))]
+            if after != before:
+                _write(path, pl.concat([table.filter(suspect=False).drop("suspect"), _table(after)]).sort("position"))
+
+    def expired(self, covered: int, before: float, most_events: int) -> list[Path]:
+        """The oldest files, up to a position, that are too old or hold events beyond so many."""
+        files, expired, events = self.files(), 0, 0
+        for number, path in reversed(list(enumerate(files, 1))):
+            count, newest = _extent(path, path.stat().st_mtime_ns)
+            events += count
+            if count and int(path.stem) <= covered and (newest < before or events > most_events):
+                expired = number
+                break
+        return files[:expired]
+
+    def drop(self, files: list[Path]) -> None:
+        """The last of them keeps the catalogue as it then stood, which a new model still needs."""
+        entries = (entry for path in files for entry in _entries(_scan(path).filter(kind=STOCK).collect()))
+        stock = Stock.merged(entry.change() for entry in entries)
+        _write(files[-1], _table([Entry.of(int(files[-1].stem), 0.0, stock)]))
+        for path in files[:-1]:
+            path.unlink()
+
+
+def _scan(path: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(path, glob=False)
+
+
+@functools.lru_cache(maxsize=4096)
+def _extent(path: Path, version: int) -> tuple[Any, ...]:
+    """A file's events, and the time of its newest entry."""
+    return _scan(path).select(pl.col("events").sum(), pl.col("time").max()).collect().row(0)
+
+
+def _table(entries: Iterable[Entry]) -> pl.DataFrame:
+    return pl.DataFrame(list(entries), SCHEMA, orient="row")
+
+
+def _entries(table: pl.DataFrame) -> list[Entry]:
+    return list(map(Entry._make, table.iter_rows()))
+
+
+def _write(path: Path, table: pl.DataFrame) -> None:
+    with replacing(path) as draft:
+        table.write_parquet(draft, row_group_size=len(table) // ROW_GROUPS + 1)

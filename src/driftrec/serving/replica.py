@@ -1,0 +1,149 @@
+"""A model that follows the log."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import xxhash
+
+from driftrec.answers import ModelStats
+from driftrec.engine import model_file
+from driftrec.engine.batch import Batch
+from driftrec.engine.judge import ASK, IF_FAIR, LEARN, UNFAIR, Examination, Judge
+from driftrec.engine.recommender import Recommender
+from driftrec.events.dimensions import log_columns
+from driftrec.events.log import FIELDS
+from driftrec.serving.changes import Change, Erasure, Stock, Stretch
+from driftrec.serving.live import LIST, LiveScore, Tally
+from driftrec.serving.requests import Event, Merge
+
+log = logging.getLogger("driftrec")
+
+SLICE = 0.0003  # seconds of learning, after which the event loop serves whatever is waiting
+BATCH = 500  # events that are converted at a time
+TESTED = LEARN | ASK | IF_FAIR
+
+Result = TypeVar("Result")
+
+
+class Replica:
+    """Holds the log up to `position`. Whoever changes or saves it holds `lock`, and is never cancelled meanwhile.
+
+    A model that serves learns on the event loop, in slices, so that no request waits for a lock or for the GIL.
+    One that can stall for a batch fit is `slow`, and is only ever used from other threads.
+    """
+
+    def __init__(self, name: str, model: Recommender, position: int, sample: float, tally: Tally | None = None) -> None:
+        self.name, self.model, self.position, self.engine = name, model, position, model._engine
+        model._item_ids.kind = "text"
+        self.lock = asyncio.Lock()
+        self.slow = model.model.first_fit is not None or model.model.chooses
+        self.sampled_below = int(sample * 2**32)
+        self.reader = Examination(self.engine, LIST, prompt=True).reader
+        self.score = LiveScore(tally)
+        self.caught_up = False  # whether it has reached the end of the log since it was made
+        self.broken = False  # by a change that failed halfway, so that it must not be saved
+        self.unsaved = 0  # events and other changes
+        self.saved_at = time.time()
+
+    async def read(self, question: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
+        if self.slow:
+            return await asyncio.to_thread(question, *arguments, **keywords)
+        return question(*arguments, **keywords)
+
+    async def apply(self, stretch: Stretch, on_loop: bool) -> None:
+        """It is skipped unless it begins where the model stands."""
+        async with self.lock:
+            if stretch.after != self.position or self.broken:
+                return
+            scoring, self.broken = stretch.after >= self.score.tally.position, True
+            for change in stretch.changes:
+                if isinstance(change, list) and on_loop and not self.slow:
+                    for _ in self._learning(change, scoring):
+                        await asyncio.sleep(0)
+                else:
+                    await asyncio.to_thread(self.change, change, scoring)
+                self.unsaved += len(change) if isinstance(change, list) else 1
+            self.position, self.broken = stretch.through, False
+            self.score.tally.position = max(self.score.tally.position, self.position)
+
+    def change(self, change: Change, scoring: bool = False) -> None:
+        match change:
+            case Stock():
+                if change.deleted:  # Even an item that this model never met must stay out.
+                    self.model.set_items({"item": change.deleted})
+                for item in change.deleted:
+                    self.model.delete_item(item)
+                for catalogue in change.catalogues():
+                    self.model.set_items(catalogue)
+            case Merge():
+                self.model.merge_users(change.source, change.target)
+            case Erasure():
+                self.model.delete_user(change.user)
+            case _:
+                for _ in self._learning(change, scoring):
+                    pass
+
+    def _learning(self, events: list[Event], scoring: bool) -> Iterator[object]:
+        engine, sampled_below = self.engine, self.sampled_below * scoring
+        if engine.spec.needs_ratings:  # A shadow may need what the serving model does not.
+            events = [event for event in events if not event.lacks_rating(engine.rules)]
+        for start in range(0, len(events), BATCH):
+            part = events[start : start + BATCH]
+            columns: dict[str, list[Any]] = {name: list(map(attrgetter(name), part)) for name in FIELDS}
+            for name in log_columns(engine.dimensions):
+                columns.setdefault(name, [event.context and event.context.get(name) for event in part])
+            with engine.turn():
+                kinds = {name: engine.kind(name) for name in dict.fromkeys(columns["event"])}
+            batch = Batch(columns, np.array([kinds[name] for name in columns["event"]], np.int32), engine.dimensions)
+            lots = np.array([xxhash.xxh32_intdigest(user.encode()) for user in columns["user"]], np.int64)
+            judge = Judge(self.reader, LIST, np.where(lots < sampled_below, TESTED, LEARN).astype(np.uint8))
+            yield None
+            yield from engine.learning(batch, judge, SLICE)
+            if len(ranks := judge.ranks[judge.ranks != UNFAIR]):
+                for alarm in self.score.add(ranks > 0, columns["time"][-1]):
+                    log.warning("Drift: the recall of %s fell from %.3f to %.3f.", self.name, alarm.before, alarm.after)
+
+    def dump(self, path: Path) -> None:
+        model_file.dump(self.engine, self.model._item_ids, path)
+
+    def warm_up(self) -> None:
+        """Compile whatever a request may need, on a model of its kind that is then thrown away."""
+        engine = self.engine
+        spec = engine.spec.starting_at(2)
+        trial = Replica(self.name, Recommender(spec, seed=engine.seed, **msgspec.structs.asdict(engine.rules)), 0, 1.0)
+        trial.change(Stock([{"item": "a", "category": ["c"], "title": "t"}], ["z"]))
+        trial.change([Event(user=user, item=item, time=1e9, rating=1e9) for user in "uvw" for item in "ab"], True)
+        trial.model.recommend("u", exclude="a", categories="c")
+        trial.model.recommend(history="a", context=dict.fromkeys(spec.dimensions, "x"))
+        with contextlib.suppress(ValueError):  # The rules may have let none of this in.
+            trial.model.explain("u", "a")
+        trial.change(Merge(source="u", target="v"))
+        trial.change(Merge(source="v", target="x"))
+        trial.change(Erasure(user="x"))
+        trial.score.add(np.zeros(1, np.bool_), 0.0)
+
+    def stats(self, head: int) -> ModelStats:
+        """It takes no lock, so it does not wait for a fit."""
+        tally, store = self.score.tally, self.engine.store
+        return ModelStats(
+            name=self.name,
+            model=str(self.engine.spec),
+            events=store.events,
+            users=len(store.users),
+            items=store.items.rows.size,
+            entries_behind=max(head - self.position, 0),
+            scored=tally.scored,
+            recall=tally.hits / tally.scored if tally.scored else None,
+            recent_recall=tally.recent.count(1) / len(tally.recent) if tally.recent else None,
+            alarm_count=tally.alarm_count,
+            alarms=tally.alarms,
+            curve=tally.curve,
+        )

@@ -1,0 +1,124 @@
+"""Runs the service on uvicorn, from start to a clean stop."""
+
+import asyncio
+import contextlib
+import datetime
+import gc
+import json
+import logging
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from driftrec.errors import SettingError, needs_extra
+
+with needs_extra("serve", "The server"):
+    import uvicorn
+    import uvloop
+
+    from driftrec.serving.config import Config
+    from driftrec.serving.founding import Origin, prepare
+    from driftrec.serving.gate import Gate
+    from driftrec.serving.holdings import opened
+    from driftrec.serving.routes import ROUTES
+    from driftrec.serving.service import Service
+    from driftrec.serving.streams import consume, open_streams
+
+__all__ = ["Origin", "log_as_json", "serve"]
+
+log = logging.getLogger("driftrec")
+
+MOST_CONNECTIONS = 4096
+GRACE = 20  # seconds for requests under way when it is told to stop
+THREADS = 32
+SWITCH = 0.0005  # seconds that the event loop may wait for the GIL; Python's 5 ms is the whole budget of a request
+
+
+class JsonLines(logging.Formatter):
+    """An exception's message may hold an id, so only its type and its frames are written."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        when = datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat(timespec="milliseconds")
+        line: dict[str, object] = {"time": when, "level": record.levelname.lower(), "message": record.getMessage()}
+        if record.exc_info and (error := record.exc_info[1]):
+            frames = traceback.extract_tb(error.__traceback__)
+            line |= {"error": type(error).__name__, "frames": [f"{f.filename}:{f.lineno} {f.name}" for f in frames]}
+        return json.dumps(line)
+
+
+def log_as_json() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    log.handlers, logging.getLogger().handlers = [], [handler]
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise the signal again once it had stopped, before the models were saved."""
+        yield
+
+
+def serve(config: Config, origin: Origin, beside: Callable[[Service, str], Awaitable[None]] | None = None) -> None:
+    """`beside` runs while it serves, and is given its address."""
+    sys.setswitchinterval(SWITCH)
+    uvloop.run(_serve(config, origin, beside))
+
+
+async def _serve(config: Config, origin: Origin, beside: Callable[[Service, str], Awaitable[None]] | None) -> None:
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(THREADS))
+    with contextlib.ExitStack() as stack:
+        async with opened(config) as holdings:
+            listener = stack.enter_context(_bound(config))  # It listens only once all is ready.
+            keys, streams = holdings.folder.keys(), open_streams(config, stack)
+            await prepare(holdings, origin)
+            service = Service(holdings)
+            async with service.running():
+                server = _Server(
+                    uvicorn.Config(
+                        Gate(service, keys, ROUTES),
+                        http="httptools",
+                        ws="none",
+                        lifespan="off",
+                        interface="asgi3",
+                        log_config=None,
+                        log_level="warning",
+                        access_log=False,  # Its lines would hold ids.
+                        proxy_headers=False,
+                        server_header=False,
+                        limit_concurrency=MOST_CONNECTIONS,
+                        timeout_keep_alive=75,  # longer than a proxy's usual 60, so that it is never caught mid-request
+                        timeout_graceful_shutdown=GRACE,
+                    )
+                )
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    loop.add_signal_handler(number, service.stopping.set)
+                gc.freeze()  # A full collection would walk all of Numba, for a tenth of a second.
+                listener.listen(server.config.backlog)
+                host, port = listener.getsockname()[:2]
+                address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+                jobs = [server.serve([listener]), *(consume(service, stream) for stream in streams)]
+                tasks = [asyncio.ensure_future(job) for job in [*jobs, *([beside(service, address)] if beside else [])]]
+                for task in tasks:
+                    task.add_done_callback(lambda _: service.stopping.set())
+                log.info("Serving %s on %s, with its dashboard at /dashboard.", holdings.main.engine.spec, address)
+                await service.stopping.wait()
+                log.info("Stopping.")
+                server.should_exit = True
+                await asyncio.gather(*tasks)
+    log.info("Stopped.")
+
+
+def _bound(config: Config) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in config.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((config.host, config.port))
+    except OSError as error:
+        listener.close()
+        raise SettingError(f"Cannot listen on {config.host}, port {config.port}: {error.strerror}.") from None
+    return listener
