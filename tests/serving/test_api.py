@@ -108,8 +108,9 @@ def test_a_bad_batch_is_refused_whole_and_names_its_element(pair, bad):
     [
         ("POST /v1/events", b"{", 400, "array"),
         ("POST /v1/events", b'[{"user": "\xff", "item": 1}]', 400, "UTF-8"),
-        ("PUT /v1/items", b'[{"item": 1, "a": ' + b"[" * 100_000, 400, "nested"),
-        ("PUT /v1/items", b'[{"item": "a"}, {"item": "b", "hidden": "perhaps"}]', 400, "index 1"),
+        ("PUT /v1/items", b'[{"item": 1, "a": ' + b"[" * 100_000, 400, "$[0]"),
+        ("PUT /v1/items", b'[{"item": "a"}, {"item": "b", "hidden": "perhaps"}]', 400, "$[1]"),
+        ("PUT /v1/items", b'[{"item": "a"}, {"sku": "b"}]', 400, "$[1]"),
         ("POST /v1/events", json.dumps([{"user": 1, "item": 1}] * 10_001).encode(), 413, "10,000"),
         ("POST /v1/events", b" " * (9 << 20), 413, "8 MB"),
         ("POST /v1/events", [b" " * (1 << 20)] * 9, 413, "8 MB"),
@@ -206,7 +207,7 @@ def test_schemathesis_finds_no_server_error(serve, clicks, tmp_path):
     ]  # These compile, and have their own tests.
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert f"Tested: {len(ROUTES) - 2}" in done.stdout or f"Tested: {len(ROUTES) - 3}" in done.stdout
+    assert f"Tested: {len(ROUTES) - 3}" in done.stdout  # It leaves out /openapi.json too.
     assert server.stop() == 0
     assert [line for line in server.lines if '"error"' in line] == []
 

@@ -18,6 +18,7 @@ from driftrec import Recommender
 pytestmark = pytest.mark.xdist_group("serving")
 USERS = [f"u{k}" for k in range(1, 30)]
 ANA, GUEST = 'ana"é@example.org', "guest-cookie-8841"
+WIDE = "markov:successors=2048"  # whose snapshots are large
 QUICK = "[storage]\nerasure_delay = 0\n"
 
 
@@ -126,14 +127,14 @@ def test_with_no_sound_snapshot_it_says_so_and_a_rebuild_recovers(serve, command
 
 
 def test_a_full_disk_refuses_writes_serves_lists_and_recovers(serve, clicks):
-    server, accepted = serve(config="storage.snapshot_events = 1"), []
+    server, accepted = serve(model=WIDE, config="storage.snapshot_events = 1"), []
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
     for start in range(0, len(clicks), 100):
         response = server.http.post("/v1/events", json=clicks[start : start + 100])
         assert response.status_code in (200, 503)
         accepted += clicks[start : start + 100] * (response.status_code == 200)
     assert 0 < len(accepted) < len(clicks)
-    assert server.lists(USERS) == lists_of(accepted)
+    assert server.lists(USERS) == lists_of(accepted, WIDE)
     until(lambda: "snapshot" in server.stats()["problems"])
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
     assert server.http.post("/v1/events", json=clicks[:1]).status_code == server.http.get("/readyz").status_code == 503
@@ -141,7 +142,7 @@ def test_a_full_disk_refuses_writes_serves_lists_and_recovers(serve, clicks):
     until(lambda: server.http.get("/readyz").status_code == 200 and not server.stats()["problems"])
     server.post(clicks[-50:])
     server.stop(kill=True)
-    assert server.start().lists(USERS) == lists_of(accepted + clicks[-50:])
+    assert server.start().lists(USERS) == lists_of(accepted + clicks[-50:], WIDE)
     assert server.stats()["events"] == len(accepted) + 50
 
 
@@ -228,6 +229,9 @@ def test_a_backup_of_a_running_server_restores_it_less_those_erased_since(serve,
     assert "--erasures-from" in command("restore b.tar --data new", fails=True)
     assert "erased again: 1." in command("restore b.tar --data new --erasures-from moved")
     assert holders(tmp_path / "new", "@example.org", GUEST) == set()
-    assert serve(folder="new").lists([*USERS, ANA]) == before
+    restored = serve(folder="new")
+    assert restored.lists([*USERS, ANA]) == before
+    restored.call("DELETE", "/v1/users", user="u1")
+    assert "erased again: 2." in command("restore b.tar --data newer --erasures-from moved")
     command("restore b.tar --data whole --without-erasures")
     assert holders(tmp_path / "whole", "@example.org")

@@ -40,7 +40,7 @@ def test_live_recall_is_prequential_recall_and_a_drift_raises_an_alarm(serve):
     for _ in range(2):
         assert [(model["scored"], model["recall"], model["alarm_count"]) for model in settled(server)] == expected
         server.stop()
-        server.line = server.line[: server.line.index("--shadow")]
+        server.line = [part for part in server.line if part not in ("--shadow", "trending")]
         server.start()
     assert any("Drift: the recall of main fell" in line for line in server.lines)
     assert server.http.put("/v1/shadows", json={"name": "late", "model": "popular"}).status_code == 409

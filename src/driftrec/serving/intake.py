@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import re
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from driftrec.answers import ServiceError
 from driftrec.engine.stock import Rows
 from driftrec.errors import InputError
 from driftrec.events.catalogue import read_items
+from driftrec.events.ids import id_text
 from driftrec.events.rules import type_key
 from driftrec.serving.changes import Stock, Stretch
 from driftrec.serving.holdings import STORAGE_ERRORS, Holdings
@@ -23,12 +25,39 @@ from driftrec.store.kinds import MOST_KINDS
 log = logging.getLogger("driftrec")
 
 GROUP = 2000  # events to a commit, unless one batch has more
+MOST_SHAPES = 500
 LEAST_WEIGHT = 10  # in events, of a write: even the smallest holds a connection and a task
 
 
 def _weight(write: Write) -> int:
     change = write.change
     return max(len(change) if isinstance(change, list) else len(getattr(change, "rows", ())), LEAST_WEIGHT)
+
+
+def _checked(rows: list[dict[str, Any]]) -> tuple[Stock, set[int]]:
+    """As the log will hold them, and the lengths of their vectors. Like rows are put together, to be read at once."""
+    earlier: Counter[str] = Counter()
+    keys = []
+    for k, row in enumerate(rows):
+        try:
+            item = row["item"] = id_text(row.get("item"), "item")
+        except InputError as error:
+            raise InputError(f"{error} - at `$[{k}]`") from None
+        keys.append((earlier[item], sorted(row)))  # Two rows of one item keep their order.
+        earlier[item] += 1
+    if len({tuple(names) for _, names in keys}) > MOST_SHAPES or max(earlier.values()) > MOST_SHAPES:
+        raise InputError(f"A batch may have {MOST_SHAPES} different sets of fields, and as many rows of one item.")
+    order = sorted(range(len(rows)), key=keys.__getitem__)
+    try:
+        catalogue = read_items([rows[k] for k in order], item="item")
+        stock = Stock.of(catalogue)
+        return stock, {catalogue.vector_length(), *(Rows(each).vector_length for each in stock.catalogues())}
+    except InputError as error:
+        raise InputError(
+            re.sub(r"^the table, index (\d+)", lambda at: f"`$[{order[int(at[1])]}]`", str(error))
+        ) from None
+    except (pl.exceptions.PolarsError, TypeError, OverflowError):
+        raise InputError("These items have values that fit no column. Use text, numbers and flat lists.") from None
 
 
 class Intake:
@@ -62,17 +91,7 @@ class Intake:
                 event.time = now
 
     async def checked_items(self, rows: list[dict[str, Any]]) -> Stock:
-        def check() -> tuple[Stock, set[int]]:
-            try:
-                catalogue = read_items(rows)
-                stock = Stock.of(catalogue)
-                return stock, {catalogue.vector_length(), *(Rows(each).vector_length for each in stock.catalogues())}
-            except (pl.exceptions.PolarsError, pl.exceptions.PanicException, TypeError, OverflowError):
-                raise InputError(
-                    "These items have values that fit no column. Use text, numbers and flat lists."
-                ) from None
-
-        stock, lengths = await asyncio.to_thread(check)
+        stock, lengths = await asyncio.to_thread(_checked, rows)
         if len((lengths | {self.vector_length}) - {0}) > 1:
             raise InputError(f"These vectors have {max(lengths)} numbers, and the model's have {self.vector_length}.")
         self.vector_length = self.vector_length or max(lengths)

@@ -9,7 +9,7 @@ import json
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +34,7 @@ create table entries (position integer primary key, kind text, time real, events
 create index erasures_pending on entries (position) where kind = 'erasure';
 create table event_ids (digest integer primary key, serial integer);
 create table erased (digest integer primary key, time real);
+create index erased_when on erased (time);
 create table set_aside (number integer primary key, source text, time real, reason text, message blob);
 """
 
@@ -44,6 +45,8 @@ class Write:
 
     change: Change
     notes: dict[str, Any] = field(default_factory=dict)
+    sent: list[float] = field(default_factory=list)
+    """When the broker got each event."""
     set_aside: list[tuple[str, float, str, bytes]] = field(default_factory=list)
 
 
@@ -98,18 +101,37 @@ class Log:
         """All are on disk, or none. Also returns how many of each one's events were new."""
         with self._transaction():
             (after, events, set_aside), now = self.head(), time.time()
-            fresh = [self._new(w.change, events) if isinstance(w.change, list) else w.change for w in writes]
+            if users := [str(write.change.user) for write in writes if isinstance(write.change, Erasure)]:
+                self.note_erased({self.digest(user): now for user in users})
+            fresh = [self._new(self._unerased(w), events) if isinstance(w.change, list) else w.change for w in writes]
             changes = joined(fresh)
             entries = [Entry.of(position, now, change) for position, change in enumerate(changes, after + 1)]
             self.database.executemany("insert into entries values (?, ?, ?, ?, ?)", entries)
-            if users := [str(change.user) for change in changes if isinstance(change, Erasure)]:
-                self.note_erased({self.digest(user): now for user in users})
             if messages := [message for write in writes for message in write.set_aside]:
-                self.database.executemany("insert into set_aside values (null, ?, ?, ?, ?)", messages)
-                self._one("delete from set_aside where number <= last_insert_rowid() - ?", SET_ASIDE_KEPT)
+                self._set_aside(messages)
             head = after + len(entries), events + sum(entry.events for entry in entries), set_aside + len(messages)
             self.put({key: value for write in writes for key, value in write.notes.items()} | {"head": head})
         return Stretch(after, head[0], changes), [len(each) if isinstance(each, list) else 0 for each in fresh]
+
+    def _unerased(self, write: Write) -> Any:
+        """A stream may bring, or bring again, what a user did before they were erased."""
+        if not write.sent or min(write.sent) > self._last_erasure():
+            return write.change
+        assert isinstance(write.change, list)
+        digests = [self.digest(event.user) for event in write.change]
+        query = "select digest, time from erased where digest in (select value from json_each(?))"
+        erased = dict(self.database.execute(query, [json.dumps(digests)]))
+        timed = zip(write.change, digests, write.sent, strict=True)
+        return [event for event, digest, sent in timed if sent > erased.get(digest, -1.0)]
+
+    def _set_aside(self, messages: list[tuple[str, float, str, bytes]]) -> None:
+        withheld, erasure = (
+            ("It is not kept, as it might be of a user who was erased since.", b""),
+            self._last_erasure(),
+        )
+        rows = [message if message[1] > erasure else (*message[:2], *withheld) for message in messages]
+        self.database.executemany("insert into set_aside values (null, ?, ?, ?, ?)", rows)
+        self._one("delete from set_aside where number <= last_insert_rowid() - ?", SET_ASIDE_KEPT)
 
     def _new(self, events: list[Event], serial: int) -> list[Event]:
         digests = [None if event.id is None else self.digest(event.id) for event in events]
@@ -194,12 +216,7 @@ class Log:
         """When each user was last erased, by their digest."""
         return dict(self.database.execute("select digest, time from erased"))
 
-    def erased_among(self, users: Iterable[str]) -> dict[str, float]:
-        by_digest = {self.digest(user): user for user in users}
-        query = "select digest, time from erased where digest in (select value from json_each(?))"
-        return {by_digest[digest]: when for digest, when in self.database.execute(query, [json.dumps([*by_digest])])}
-
-    def last_erasure(self) -> float:
+    def _last_erasure(self) -> float:
         return self._one("select max(time) from erased") or 0.0
 
     def scrub(self, erased: Mapping[str, int]) -> None:

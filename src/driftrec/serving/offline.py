@@ -26,6 +26,7 @@ from driftrec.serving.log import Log, Write
 from driftrec.serving.requests import MAIN, Merge
 
 ABOUT = "backup.json"
+HEIRS = "restored-to.txt"  # the folders that went on from this one, where later erasures were made
 ATTEMPTS = 50
 
 
@@ -106,6 +107,9 @@ def restore(source: Path, folder: Folder, erasures_from: Folder | None, without_
                 shutil.copy2(key, folder.path)
             for path in (staging.archive, staging.models, staging.database):
                 path.replace(folder.path / path.name)
+            if later:
+                with contextlib.suppress(OSError), (later.path / HEIRS).open("a") as heirs:
+                    print(folder.path, file=heirs)
         finally:
             shutil.rmtree(staging.path, ignore_errors=True)
     return counts
@@ -130,19 +134,25 @@ async def _renew(folder: Folder, later: Folder | None) -> tuple[int, int]:
         return (await call(log.head))[1], len(users)
 
 
-def _missed_erasures(log: Log, later: Folder) -> dict[int, float]:
+def _missed_erasures(log: Log, later: Folder, visited: tuple[str, ...] = ()) -> dict[int, float]:
     try:
         with contextlib.closing(Log(later.require())) as newer:
             if newer.secret != log.secret:
                 raise InputError(f"{later.path} is another server's folder.")
             known = log.erased()
-            return {digest: when for digest, when in newer.erased().items() if when > known.get(digest, 0)}
+            missed = {digest: when for digest, when in newer.erased().items() if when > known.get(digest, 0)}
     except (InputError, sqlite3.Error) as error:
         raise InputError(
             f"Users who were erased after this backup would come back, as their erasures cannot be read ({error}) "
             "Name the server's old folder with --erasures-from; or, if it is lost, pass --without-erasures and "
             "erase them again."
         ) from None
+    heirs = (later.path / HEIRS).read_text().splitlines() if (later.path / HEIRS).exists() else []
+    for heir in map(Folder, set(heirs) - {*visited, str(later.path)}):
+        if heir.database.is_file():
+            for digest, when in _missed_erasures(log, heir, (*visited, str(later.path))).items():
+                missed[digest] = max(when, missed.get(digest, 0))
+    return missed
 
 
 def _everyone(holdings: Holdings) -> set[str]:

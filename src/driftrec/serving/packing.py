@@ -18,7 +18,7 @@ from driftrec.serving.holdings import Holdings
 from driftrec.serving.requests import MAIN
 
 FRESH_FOR = 86_400  # seconds. Two packs from moments apart would tell what was done between them.
-RETRY_AFTER = 60  # seconds, if there was too little to build one
+RETRY_AFTER = 10  # seconds, if none could be built
 REFUSED = 3  # the builder's exit status for that
 
 
@@ -33,8 +33,9 @@ class Packer:
     async def pack(self) -> bytes:
         """Only the first request waits. Later ones get the last pack while the next is built."""
         stale = not self.path.exists() or time.time() - self.path.stat().st_mtime >= FRESH_FOR
-        idle = self.building is None or (self.building.done() and time.monotonic() - self.ended >= RETRY_AFTER)
-        if stale and idle:
+        last = self.building
+        resting = last and (not last.done() or (last.result() and time.monotonic() - self.ended < RETRY_AFTER))
+        if stale and not resting:
             self.building = asyncio.create_task(self._build())
         if not self.path.exists() and self.building and (error := await asyncio.shield(self.building)):
             raise ServiceError(error.status, str(error))

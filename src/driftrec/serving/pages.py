@@ -29,9 +29,8 @@ def openapi(routes: list[Route]) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
     for route, gives, takes in zip(routes, schemas, schemas[len(routes) :], strict=False):
         summary, _, more = inspect.cleandoc(route.handler.__doc__ or "").partition("\n\n")
-        refused: dict[str, Any] = {"application/json": {"schema": problem}} | (
-            {"text/html": {}} if route.media == "text/html" else {}
-        )
+        refused: dict[str, Any] = {"application/json": {"schema": problem}, "text/plain": {}}  # from uvicorn
+        refused |= {"text/html": {}} if route.media == "text/html" else {}
         operation: dict[str, Any] = {
             "operationId": route.handler.__name__
             + "_by_post" * (route.method == "POST" and "get" in paths.get(route.path, ())),

@@ -87,6 +87,7 @@ class Replica:
                 self.model.merge_users(change.source, change.target)
             case Erasure():
                 self.model.delete_user(change.user)
+                self.reader.query.wipe()
             case _:
                 for _ in self._learning(change, scoring):
                     pass
@@ -108,7 +109,7 @@ class Replica:
             yield None
             yield from engine.learning(batch, judge, SLICE)
             if len(ranks := judge.ranks[judge.ranks != UNFAIR]):
-                for alarm in self.score.add(ranks > 0, columns["time"][-1]):
+                for alarm in self.score.add(ranks > 0, min(columns["time"][-1], time.time())):
                     log.warning("Drift: the recall of %s fell from %.3f to %.3f.", self.name, alarm.before, alarm.after)
 
     def dump(self, path: Path) -> None:

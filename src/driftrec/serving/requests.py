@@ -25,6 +25,8 @@ Ids: TypeAlias = Annotated[list[Id], Meta(max_length=LARGEST_BATCH)]
 History: TypeAlias = Annotated[list[Id], Meta(max_length=LONGEST_LIST, description="A visitor's items, oldest first.")]
 Time: TypeAlias = Annotated[float | str | None, Meta(description="Seconds since 1970, or ISO 8601.")]
 Context: TypeAlias = Annotated[dict[Text, str | int | bool | None], Meta(max_length=32)]
+Plain: TypeAlias = str | int | float | bool | None
+Row: TypeAlias = Annotated[dict[Text, Plain | list[Plain] | dict[str, Plain]], Meta(max_length=200)]
 Name: TypeAlias = Annotated[str, Meta(pattern="^[a-z0-9_-]{1,40}$")]
 
 

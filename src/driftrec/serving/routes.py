@@ -94,7 +94,7 @@ async def explain(caller: Caller, request: requests.Why) -> a.Reasons:
 
 
 @route("PUT", "/v1/items", "app")
-async def put_items(caller: Caller, request: list[dict[str, Any]]) -> a.Accepted:
+async def put_items(caller: Caller, request: list[requests.Row]) -> a.Accepted:
     """Add or update items: `item`, and any of `title`, `category`, `hidden`, `vector` and fields of your own.
 
     A field that is left out keeps its value.

@@ -44,6 +44,7 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         """On the way out, what was accepted is learned, erasures are carried out and the models are saved."""
         await self._configure()
+        self.began = time.time()
         jobs = [self.intake.run(), self._follow(), self._every_tick(self._keep), self._every_tick(self._note)]
         tasks = [asyncio.create_task(job) for job in jobs]
         for task in tasks:
@@ -229,9 +230,10 @@ class Service:
                     raise InputError(f"There is no model {quoted(name)}. {suggestion(name, self.replicas)}")
                 if not self.replicas[name].caught_up:
                     raise ServiceError(409, f"The shadow {name} is still learning the log. Try again once it has.")
-            for name in plan.variants.keys() - self._serving():
-                await self.holdings.catch_up(self.replicas[name])
+            joining = [self.replicas[name] for name in plan.variants.keys() - self._serving()]
             self.experiment = Experiment(Record.of(plan), self.holdings.setup.rules)
+            for replica in joining:  # From here on they learn before each answer, but may be a moment behind.
+                await self.holdings.catch_up(replica)
         await self._note()
 
     async def end_experiment(self) -> bool:

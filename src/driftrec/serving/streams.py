@@ -148,20 +148,20 @@ async def consume(service: Service, stream: Stream) -> None:
             await service.pause(RETRY)
             continue
         service.problems.pop(stream.name, None)
+        write = await _write_of(service, stream.name, messages)
+        write.notes[key] = dict(position)
         while messages:
             try:
-                events, set_aside = await _sorted(service, stream.name, messages)
-                await service.intake.submit(Write(events, {key: dict(position)}, set_aside))
+                await service.intake.submit(write)
                 break
             except ServiceError:
                 if not await service.pause(RETRY):
                     return
 
 
-async def _sorted(service: Service, source: str, messages: list[Message]) -> tuple[list[Event], list[Any]]:
-    """The events, and the messages to set aside. Nothing that was sent before its user's erasure is kept."""
-    holdings, timed, set_aside = service.holdings, [], []
-    erasure = await holdings.call(holdings.log.last_erasure)
+async def _write_of(service: Service, source: str, messages: list[Message]) -> Write:
+    taken: list[Event] = []
+    write = Write(taken)
     for number, message in enumerate(messages, 1):
         try:
             found = message.events() if len(message.body) <= LARGEST_BODY else None
@@ -169,13 +169,10 @@ async def _sorted(service: Service, source: str, messages: list[Message]) -> tup
             if events is None or len(events) > LARGEST_BATCH:
                 raise InputError(f"A message may have {LARGEST_BATCH:,} events and {LARGEST_BODY >> 20} MB.")
             service.intake.check_events(events, message.time)
-            timed += [(message.time, event) for event in events]
+            taken += events
+            write.sent += [message.time] * len(events)
         except (ValueError, RecursionError) as error:
-            withheld = ("It is not kept, as it might be of a user who was erased since.", b"")
-            reason, body = (str(error), message.body[:KEPT_BYTES]) if message.time > erasure else withheld
-            set_aside.append((source, message.time, reason, body))
+            write.set_aside.append((source, message.time, str(error), message.body[:KEPT_BYTES]))
         if number % 100 == 0:
             await asyncio.sleep(0)
-    early = {str(event.user) for sent, event in timed if sent <= erasure}
-    erased = await holdings.call(holdings.log.erased_among, early) if early else {}
-    return [event for sent, event in timed if sent > erased.get(str(event.user), -1.0)], set_aside
+    return write

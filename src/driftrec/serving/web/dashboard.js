@@ -169,7 +169,7 @@ async function play(user) {
   ]);
   const stranger = items.every((entry) => entry.source === "fallback");
   const note = stranger ? "Nothing is known of this user, so they get what is trending." : variant ? `This user is in the variant ${variant}.` : "";
-  fill("playground", quiet(note), table(["", "item", "#score", "because they had", "sources"], cells));
+  fill("playground", quiet(note), table(["#", "item", "#score", "because they had", "sources"], cells));
 }
 
 function signIn(key) {
