@@ -126,11 +126,12 @@ def _measure(stream, folder, empty):
             latency = _latency(server, paths, ours / 2)
         _tail(latency, f", with {reached[0]:,.0f} events a second")
     with Server(folder / "data", config="storage.snapshot_seconds = 0.1") as server:
-        before, _ = _newest_snapshot(server)
-        with _ingesting(server, batches, 10_000) as reached:
-            latency = _latency(server, paths, ours / 2)
-        after, size = _newest_snapshot(server)
-        _tail(latency, f", with {reached[0]:,.0f} events a second and {after - before} snapshots of {size:,.0f} MB")
+        for rate in (1000, 10_000):
+            before, _ = _newest_snapshot(server)
+            with _ingesting(server, batches, rate) as reached:
+                latency = _latency(server, paths, ours / 2)
+            after, size = _newest_snapshot(server)
+            _tail(latency, f", with {reached[0]:,.0f} events a second and {after - before} snapshots of {size:,.0f} MB")
     with Server(folder / "ingesting", "--from", folder / "past.parquet") as server:
         time.sleep(5)
         began = time.perf_counter()
@@ -147,6 +148,7 @@ def _measure(stream, folder, empty):
 
 def speed(found):
     print("| Over HTTP, `auto` | driftrec | Beside | Ratio | Target |\n|---|--:|--:|--:|--:|")
+    driftrec.Recommender().learn_many(streams.simulated(100, 10, 10))  # compiles
     with empty_handler() as empty:
         for stream in (streams.small(found), streams.large()):
             with tempfile.TemporaryDirectory() as folder:

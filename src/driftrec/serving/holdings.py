@@ -3,11 +3,14 @@
 import asyncio
 import contextlib
 import logging
+import os
 import shutil
 import sqlite3
+import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -27,9 +30,23 @@ from driftrec.serving.requests import MAIN
 logger = logging.getLogger("driftrec")
 
 KEPT = 2  # snapshots of each model, so that one may be damaged
+NICENESS = 10
 STORAGE_ERRORS = (OSError, sqlite3.Error, ModelFileError, pl.exceptions.PolarsError)
 
 Result = TypeVar("Result")
+
+
+def _give_way() -> None:
+    if sys.platform == "linux":  # Elsewhere, the whole process would.
+        os.nice(NICENESS)
+
+
+_snapshots = ThreadPoolExecutor(2, "snapshot", _give_way)
+
+
+async def _unhurried(work: Callable[[], Result]) -> Result:
+    """Where the cores are few, copying a model must not take one from the requests."""
+    return await asyncio.get_running_loop().run_in_executor(_snapshots, work)
 
 
 class Holdings:
@@ -106,24 +123,29 @@ class Holdings:
 
     async def snapshot(self, replica: Replica, copies: int = 1) -> None:
         """Learning waits while the file is written, but not while it is synced. Reads never wait."""
-        with contextlib.ExitStack() as unfinished:
-            async with replica.lock:
-                if replica.broken:
-                    raise DriftrecError(f"The model {replica.name} failed, and is not saved.")
-                position, unsaved = replica.position, replica.unsaved
-                path = self.folder.next_snapshot(replica.name, position)
-                await asyncio.to_thread(replica.dump, unfinished.enter_context(replacing(path, 0o600)))
-            await asyncio.to_thread(unfinished.pop_all().close)
-        replica.unsaved, replica.saved_at = replica.unsaved - unsaved, time.time()
+        unfinished = contextlib.ExitStack()
 
-        def copy_and_prune() -> None:
+        def write() -> Path:
+            path = self.folder.next_snapshot(replica.name, replica.position)
+            with contextlib.ExitStack() as stack:
+                replica.dump(stack.enter_context(replacing(path, 0o600)))
+                unfinished.push(stack.pop_all())
+            return path
+
+        def finish() -> None:
+            unfinished.close()
             for _ in range(copies - 1):
                 with replacing(self.folder.next_snapshot(replica.name, position), 0o600) as draft:
                     shutil.copyfile(path, draft)
             for old in self.folder.snapshots(replica.name)[KEPT:]:
                 old.path.unlink()
 
-        await asyncio.to_thread(copy_and_prune)
+        async with replica.lock:
+            if replica.broken:
+                raise DriftrecError(f"The model {replica.name} failed, and is not saved.")
+            position, unsaved, path = replica.position, replica.unsaved, await _unhurried(write)
+        await _unhurried(finish)
+        replica.unsaved, replica.saved_at = replica.unsaved - unsaved, time.time()
 
 
 @contextlib.asynccontextmanager

@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from driftrec.errors import SettingError, needs_extra
+from driftrec.errors import DriftrecError, SettingError, needs_extra
 
 with needs_extra("serve", "The server"):
     import uvicorn
@@ -65,7 +65,13 @@ class _Server(uvicorn.Server):
 def serve(config: Config, origin: Origin, beside: Callable[[Service, str], Awaitable[None]] | None = None) -> None:
     """`beside` runs while it serves, and is given its address."""
     sys.setswitchinterval(SWITCH)
-    uvloop.run(_serve(config, origin, beside))
+    try:
+        uvloop.run(_serve(config, origin, beside))
+    except DriftrecError:
+        raise
+    except Exception:  # A traceback's message might hold an id.
+        log.exception("The server failed.")
+        raise DriftrecError("The server failed. What it had accepted is in its log.") from None
 
 
 async def _serve(config: Config, origin: Origin, beside: Callable[[Service, str], Awaitable[None]] | None) -> None:

@@ -34,10 +34,9 @@ async def trim(holdings: Holdings) -> None:
         if entries := await call(journal.oldest, most):
             await asyncio.to_thread(journal.archive.add, entries)
             await call(journal.forget, entries[-1].position)
-    needed = min(snapshot.position for snapshot in holdings.folder.snapshots(MAIN))
     limits = time.time() - storage.retention_days * DAY, storage.retention_events
     if files := await asyncio.to_thread(journal.archive.expired, holdings.main.position, *limits):
-        if int(files[-1].stem) > needed:
+        if int(files[-1].stem) > min(snapshot.position for snapshot in holdings.folder.snapshots(MAIN)):
             await holdings.snapshot(holdings.main, KEPT)
         async with holdings.following:
             await call(journal.put, {"whole": False})
