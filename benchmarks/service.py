@@ -1,6 +1,7 @@
 """The service under wrk, on loopback: beside an empty handler, and beside learning in process."""
 
 import contextlib
+import os
 import re
 import socket
 import subprocess
@@ -8,7 +9,9 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median
 
 import httpx
 import polars as pl
@@ -18,7 +21,8 @@ import driftrec
 from benchmarks import streams
 from benchmarks.servers import APP, Server, until
 
-SECONDS = 5
+TARGET = 0.6
+SECONDS = 4
 ROUNDS = 3
 BATCH = 100
 CONNECTIONS = 16
@@ -64,7 +68,21 @@ def _listens(port):
 
 def wrk(url, lines, method, connections=CONNECTIONS, pause=0, seconds=SECONDS):
     """Requests a second, and the 99th percentile in ms. A connection waits about `pause` ms between requests."""
-    line = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", SCRIPT, url]
+    core = str(max(os.sched_getaffinity(0)))  # Otherwise it is often woken on the server's.
+    line = [
+        "taskset",
+        "-c",
+        core,
+        "wrk",
+        "-t1",
+        f"-c{connections}",
+        f"-d{seconds}s",
+        "--timeout",
+        "30s",
+        "-s",
+        SCRIPT,
+        url,
+    ]
     printed = subprocess.run(
         [*line, "--", lines, method, APP, str(pause)], capture_output=True, text=True, check=True
     ).stdout
@@ -73,22 +91,22 @@ def wrk(url, lines, method, connections=CONNECTIONS, pause=0, seconds=SECONDS):
     return rate, p99
 
 
-def _write_batches(path, table):
-    """A short stream comes round again with new users, as repeats would be quicker to learn."""
-    laps = (table.select(pl.col("user") + f"-{lap}" * bool(lap), "item") for lap in range(-(-2_000_000 // len(table))))
-    path.write_text("".join(part.write_json() + "\n" for part in pl.concat(laps).iter_slices(BATCH)))
-    return path
+def _write_batches(folder, table):
+    """A file for each round. A short stream comes again with new users, as repeats would be quicker to learn."""
+    laps = (table.select(pl.col("user") + f"-{lap}" * bool(lap), "item") for lap in range(-(-1_500_000 // len(table))))
+    for number, events in enumerate(pl.concat(laps).iter_slices(500_000)):
+        (folder / f"batches-{number}").write_text(
+            "".join(f"{part.write_json()}\n" for part in events.iter_slices(BATCH))
+        )
+    return [folder / f"batches-{number}" for number in range(ROUNDS)]
 
 
-@contextlib.contextmanager
-def _ingesting(server, batches, rate):
-    """Posts events at about that rate. Yields a list, which then holds the rate that was reached."""
-    reached, before, began = [], server.stats()["events"], time.perf_counter()
-    work = threading.Thread(target=wrk, args=[server.url, batches, "POST", 8, max(8 * BATCH / rate * 1000 - 6, 1)])
-    work.start()
-    yield reached
-    work.join()
-    reached.append((server.stats()["events"] - before) / (time.perf_counter() - began))
+def _while_ingesting(server, batches, events, paths, rate):
+    """The latency at a rate of lists, and the rate of events that was reached meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        posting = pool.submit(wrk, server.url, batches, "POST", 8, 8 * BATCH / events * 1000 - 6, SECONDS + 2)
+        time.sleep(1.5)  # wrk is reading its file.
+        return _latency(server, paths, rate), posting.result()[0] * BATCH
 
 
 def _latency(server, paths, rate):
@@ -101,8 +119,11 @@ def _ratio(work, ours, peer, theirs, target):
     print(f"| {work} | {ours:,.0f} a second | {peer}, {theirs:,.0f} | {ours / theirs:.2f}x | {target}x |", flush=True)
 
 
-def _tail(latency, during=""):
-    print(f"| ... p99 at {latency[0]:,.0f} a second{during} | {latency[1]:.1f} ms | | | 5 ms |", flush=True)
+def _tail(runs, during=""):
+    """`runs` has a rate of lists and a p99 for each round."""
+    rates, tails = zip(*runs, strict=True)
+    cell = f"{median(tails):.1f} ms ({min(tails):.1f} to {max(tails):.1f})"
+    print(f"| ... p99 at {median(rates):,.0f} a second{during} | {cell} | | | 5 ms |", flush=True)
 
 
 def _newest_snapshot(server):
@@ -110,40 +131,52 @@ def _newest_snapshot(server):
     return int(path.name.split(".")[1]), path.stat().st_size / 1e6
 
 
+def _lists(server, name, empty, paths, batches):
+    rates = [[wrk(url, paths, "GET")[0] for url in (server.url, empty)] for _ in range(ROUNDS)]
+    ours, theirs = map(max, zip(*rates, strict=True))
+    _ratio(f"lists, {name}", ours, "an empty Litestar handler", theirs, TARGET)
+    load = TARGET * theirs / 2
+    _tail(_latency(server, paths, load) for _ in range(ROUNDS))
+    runs, reached = zip(*(_while_ingesting(server, each, 10_000, paths, load) for each in batches), strict=True)
+    _tail(runs, f", with {median(reached):,.0f} events a second")
+    return load
+
+
+def _snapshots(server, paths, batches, load):
+    before, _ = _newest_snapshot(server)
+    runs, reached = zip(*(_while_ingesting(server, each, 10_000, paths, load) for each in batches), strict=True)
+    after, size = _newest_snapshot(server)
+    _tail(runs, f", with {median(reached):,.0f} events a second and {after - before} snapshots of {size:,.0f} MB")
+
+
+def _events(server, past, batches):
+    model, rates = driftrec.Recommender(), []
+    model.learn_many(past)
+    for each in batches:
+        before = server.stats()["events"]
+        ours = wrk(server.url, each, "POST")[0] * BATCH
+        same = driftrec.read_events(pl.read_ndjson(server.http.get("/v1/export").content)[before:])
+        began = time.perf_counter()
+        model.learn_many(same)
+        rates.append((ours, len(same) / (time.perf_counter() - began)))
+    ours, theirs = map(max, zip(*rates, strict=True))
+    _ratio("durable events", ours, "`learn_many` of the same", theirs, 0.5)
+
+
 def _measure(stream, folder, empty):
     table, half = stream.table.cast({"user": str, "item": str}), len(stream.table) // 2
     table[:half].write_parquet(folder / "past.parquet")
-    paths, batches = folder / "paths", _write_batches(folder / "batches", table[half:])
+    paths, batches = folder / "paths", _write_batches(folder, table[half:])
     users = table[:half]["user"].unique().sample(fraction=1, shuffle=True, seed=0)[:20_000]
     paths.write_text("".join(f"/v1/recommendations?user={user}&n=10\n" for user in users))
     with Server(folder / "data", "--from", folder / "past.parquet") as server:
-        time.sleep(5)  # The log that it started from is being archived.
-        rates = [[wrk(url, paths, "GET")[0] for url in (server.url, empty)] for _ in range(ROUNDS)]
-        ours, theirs = map(max, zip(*rates, strict=True))
-        _ratio(f"lists, {stream.name}", ours, "an empty Litestar handler", theirs, 0.6)
-        _tail(_latency(server, paths, ours / 2))
-        with _ingesting(server, batches, 10_000) as reached:
-            latency = _latency(server, paths, ours / 2)
-        _tail(latency, f", with {reached[0]:,.0f} events a second")
+        time.sleep(3)  # The log that it started from is being archived.
+        load = _lists(server, stream.name, empty, paths, batches)
     with Server(folder / "data", config="storage.snapshot_seconds = 0.1") as server:
-        for rate in (1000, 10_000):
-            before, _ = _newest_snapshot(server)
-            with _ingesting(server, batches, rate) as reached:
-                latency = _latency(server, paths, ours / 2)
-            after, size = _newest_snapshot(server)
-            _tail(latency, f", with {reached[0]:,.0f} events a second and {after - before} snapshots of {size:,.0f} MB")
+        _snapshots(server, paths, batches, load)
     with Server(folder / "ingesting", "--from", folder / "past.parquet") as server:
-        time.sleep(5)
-        began = time.perf_counter()
-        wrk(server.url, batches, "POST", seconds=2 * SECONDS)
-        took, lines = time.perf_counter() - began, server.http.get("/v1/export").content
-    model, same = driftrec.Recommender(), driftrec.read_events(pl.read_ndjson(lines)[half:])
-    model.learn_many(table[:half])
-    began = time.perf_counter()
-    model.learn_many(same)
-    _ratio(
-        "durable events", len(same) / took, "`learn_many` of the same", len(same) / (time.perf_counter() - began), 0.5
-    )
+        time.sleep(3)
+        _events(server, table[:half], batches)
 
 
 def speed(found):

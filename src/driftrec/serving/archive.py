@@ -4,7 +4,7 @@ They keep the database small, so that it is quick to rewrite after an erasure.
 """
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from driftrec.engine.atomic import replacing
 from driftrec.serving.changes import MERGE, STOCK, Entry, Stock, needles
 
 SCHEMA = pl.Schema({"position": pl.Int64, "kind": pl.String, "time": pl.Float64, "events": pl.Int64, "body": pl.Binary})
+PARTS = 64
 ROW_GROUPS = 16  # to a file, so that a stretch is read without the rest
 
 
@@ -82,8 +83,11 @@ def _extent(path: Path, version: int) -> tuple[Any, ...]:
     return _scan(path).select(pl.col("events").sum(), pl.col("time").max()).collect().row(0)
 
 
-def _table(entries: Iterable[Entry]) -> pl.DataFrame:
-    return pl.DataFrame(list(entries), SCHEMA, orient="row")
+def _table(entries: list[Entry]) -> pl.DataFrame:
+    """In parts, as Polars holds the GIL while it copies."""
+    step = len(entries) // PARTS + 1
+    starts = range(0, len(entries) or 1, step)
+    return pl.concat(pl.DataFrame(entries[start : start + step], SCHEMA, orient="row") for start in starts)
 
 
 def _entries(table: pl.DataFrame) -> list[Entry]:
@@ -92,4 +96,4 @@ def _entries(table: pl.DataFrame) -> list[Entry]:
 
 def _write(path: Path, table: pl.DataFrame) -> None:
     with replacing(path) as draft:
-        table.write_parquet(draft, row_group_size=len(table) // ROW_GROUPS + 1)
+        table.write_parquet(draft, compression_level=1, row_group_size=len(table) // ROW_GROUPS + 1)

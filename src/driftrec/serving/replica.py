@@ -26,7 +26,9 @@ from driftrec.serving.requests import Event, Merge
 
 log = logging.getLogger("driftrec")
 
-SLICE = 0.0003  # seconds of learning, after which the event loop serves whatever is waiting
+# Seconds of learning, after which the event loop serves whatever is waiting: while lists are being asked for, and else.
+SLICE, LONG_SLICE = 0.0003, 0.0015
+QUIET = 0.05  # seconds without a read
 BATCH = 500  # events that are converted at a time
 TESTED = LEARN | ASK | IF_FAIR
 
@@ -52,8 +54,10 @@ class Replica:
         self.broken = False  # by a change that failed halfway, so that it must not be saved
         self.unsaved = 0  # events and other changes
         self.saved_at = time.time()
+        self.read_at = 0.0
 
     async def read(self, question: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
+        self.read_at = time.monotonic()
         if self.slow:
             return await asyncio.to_thread(question, *arguments, **keywords)
         return question(*arguments, **keywords)
@@ -107,7 +111,7 @@ class Replica:
             lots = np.array([xxhash.xxh32_intdigest(user.encode()) for user in columns["user"]], np.int64)
             judge = Judge(self.reader, LIST, np.where(lots < sampled_below, TESTED, LEARN).astype(np.uint8))
             yield None
-            yield from engine.learning(batch, judge, SLICE)
+            yield from engine.learning(batch, judge, SLICE if time.monotonic() - self.read_at < QUIET else LONG_SLICE)
             if len(ranks := judge.ranks[judge.ranks != UNFAIR]):
                 for alarm in self.score.add(ranks > 0, min(columns["time"][-1], time.time())):
                     log.warning("Drift: the recall of %s fell from %.3f to %.3f.", self.name, alarm.before, alarm.after)
