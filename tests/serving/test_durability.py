@@ -232,6 +232,8 @@ def test_a_backup_of_a_running_server_restores_it_less_those_erased_since(serve,
     restored = serve(folder="new")
     assert restored.lists([*USERS, ANA]) == before
     restored.call("DELETE", "/v1/users", user="u1")
-    assert "erased again: 2." in command("restore b.tar --data newer --erasures-from moved")
+    command("restore b.tar --data newer --erasures-from moved")
+    assert holders(tmp_path / "newer", "@example.org", GUEST, '"user":"u1"') == set()
+    assert holders(tmp_path / "newer", '"user":"u2"')
     command("restore b.tar --data whole --without-erasures")
     assert holders(tmp_path / "whole", "@example.org")

@@ -35,7 +35,11 @@ class Archive:
         path = next((path for path in self.files() if int(path.stem) > after), None)
         if path is None:
             return None
-        later, events = _scan(path).filter(pl.col("position") > after), pl.col("events")
+        try:  # Once, as upkeep may replace or remove it at any moment.
+            content = path.read_bytes()
+        except FileNotFoundError:
+            return self.read(after, most)
+        later, events = pl.scan_parquet(content).filter(pl.col("position") > after), pl.col("events")
         starts = later.select("position", first=events.cum_sum() - events).collect()
         beyond = starts.filter(pl.col("first") >= most)["position"]
         through = beyond[0] - 1 if len(beyond) else int(path.stem)
