@@ -20,6 +20,7 @@ from driftrec.events import files
 HEADER = ["user", "item", "rating", "time"]
 ROWS = [("zoë", "007", 4.5, 1_711_360_800), ("bo", "12", 3.0, 1_711_450_800), ("zoë", "a/b", 5.0, 1_711_540_800)]
 CLEAN = "user,item,rating,time\nzoë,007,4.5,1711360800\nbo,12,3,1711450800\nzoë,a/b,5,1711540800\n"
+PACKED = gzip.compress(CLEAN.encode(), mtime=0)  # With the time in it, workers would name its tests differently.
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 
 
@@ -61,7 +62,7 @@ FORMS = {
     "cr": CLEAN.replace("\n", "\r"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "windows-1252": CLEAN.encode("cp1252"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": PACKED,
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n", 2) + "  \n,,,\n",
     "title rows": 'Clicks, by "user"\nsep=,\n\n' + CLEAN,
     "padding": CLEAN.replace(",", " , "),
@@ -103,7 +104,7 @@ def test_several_files_patterns_and_standard_input(write, tmp_path, monkeypatch)
         == read_events(tmp_path / "?.*").table[HEADER].rows()
         == ROWS
     )
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(PACKED)))
     assert read_events("-").table[HEADER].rows() == ROWS
 
 
@@ -151,7 +152,7 @@ def test_columns_can_be_chosen(write):
         ("user,item,time\na,b,01/02/2024\na,b,03/02/2024", "day or the month first.*--time-format"),
         ("user,item,time\na,b,13/02/2024\na,b,02/13/2024", "some dates have the day first"),
         ('{"user": 1, "item": 2}\n{"user": 1, "item"\n', "line 2: this is not a JSON object"),
-        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (PACKED[:-9], "cut short"),
         (parquet()[:-9], "Cannot read"),
         (workbook()[:-99], "cut short"),
         (b"\x81\x8d\xff\x00", "--encoding"),
