@@ -45,11 +45,14 @@ def _false_calls(log, model, seeds=5):
     """The shares of pairs of seeds that are called different: by the report, and by users' luck alone."""
     plans = [Plan(driftrec.read_events(log), None, Options(seed=seed)) for seed in range(seeds)]
     spec = driftrec.models.parse_spec(model, **plans[0].implied())
-    field = [BuiltIn(str(plan.options.seed), spec, plan, None) for plan in plans]
+    field = [BuiltIn(str(plan.options.seed), spec, plan.course, None) for plan in plans]
     advance(field, plans[0].length, 2, lambda rows: None)
     report, users = driftrec.Report(plans[0], field), plans[0].facts.users[plans[0].asked]
     pairs = list(itertools.combinations(report.records, 2))
-    by_users = (compare(1.0 * one.hits(10) - other.hits(10), np.ones(len(users)), [users]) for one, other in pairs)
+    by_users = (
+        compare([(1.0 * one.hits(10) - other.hits(10), np.ones(len(users)), [users])], [users.max() + 1])
+        for one, other in pairs
+    )
     tests = [report.compare(one.name, other.name) for one, other in pairs], by_users
     return " · ".join(f"{np.mean([test.different for test in each]):.0%}" for each in tests)
 

@@ -16,9 +16,11 @@ def test_intervals_hold_the_truth_as_often_as_they_say(users):
     """Users differ widely, so an interval over events would be far too narrow."""
     random, held = np.random.default_rng(0), []
     owners = np.repeat(np.arange(users), 20)
-    bootstrap = Bootstrap(owners, np.ones(len(owners)), seed=0)
+    bootstrap = Bootstrap(np.bincount(owners) > 0, seed=0)
+    weights = bootstrap.sums([(owners, np.ones(len(owners)))])
     for _ in range(800):
-        low, high = bootstrap.interval(random.random(len(owners)) < random.beta(1, 3, users)[owners])
+        hits = random.random(len(owners)) < random.beta(1, 3, users)[owners]
+        low, high = bootstrap.interval(bootstrap.sums([(owners, hits)]), weights)
         held.append(low < 0.25 < high)
     assert 0.92 < np.mean(held) < 0.975
 
@@ -28,7 +30,7 @@ def test_the_luck_of_items_is_not_taken_for_a_difference():
     for shift, _ in itertools.product(calls, range(100)):
         users, items = random.integers(500, size=8000), random.integers(100, size=8000)
         one, other = (random.random(8000) < random.uniform(0.1, 0.5, 100)[items] + more for more in (shift, 0))
-        calls[shift].append(compare(1.0 * one - other, np.ones(8000), [users, items]).different)
+        calls[shift].append(compare([(1.0 * one - other, np.ones(8000), [users, items])], [500, 100]).different)
     assert np.mean(calls[0]) <= 0.08
     assert np.mean(calls[0.08]) > 0.9
 
@@ -36,7 +38,7 @@ def test_the_luck_of_items_is_not_taken_for_a_difference():
 @pytest.mark.parametrize(("won", "lost"), [(4, 0), (12, 3), (40, 21)])
 def test_a_small_run_is_no_bolder_than_an_exact_test(won, lost):
     gains = np.repeat([1.0, -1.0], [won, lost])
-    found = compare(gains, np.ones(len(gains)), [np.zeros(len(gains), int)])
+    found = compare([(gains, np.ones(len(gains)), [np.zeros(len(gains), int)])], [1])
     assert found.p_value == pytest.approx(stats.binomtest(won, won + lost).pvalue, rel=0.12)
     assert found.different == (found.low > 0)
 

@@ -166,9 +166,9 @@ def test_the_error_names_the_cause(write, content, message):
 def test_a_missing_file_and_one_past_the_limit(write, monkeypatch):
     with pytest.raises(InputError, match=r"nowhere\.csv: No such file"):
         read_events("nowhere.csv")
-    monkeypatch.setattr(files, "LARGEST_FILE", 1000)
-    with pytest.raises(InputError, match="Split it"):
-        read_events(write(gzip.compress(b"user,item\n" + b"a,b\n" * 1000)))
+    monkeypatch.setattr(files, "LARGEST_WHOLE", 1000)
+    with pytest.raises(InputError, match="has to be read whole"):
+        read_events(write(gzip.compress(json.dumps(RECORDS * 100).encode())))
 
 
 @pytest.mark.parametrize(

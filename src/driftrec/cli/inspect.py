@@ -32,7 +32,7 @@ def inspect(
         facts, show = Pack.load(first).info() | {"bytes": first.stat().st_size}, _show_pack
     else:
         rules, log = Rules.of(min_rating=min_rating, event_types=event_type or None), reading.events(files)
-        facts, show = log.summary() | {"counted": rules.tally(log.table)}, _show_log
+        facts, show = log.summary() | {"counted": rules.tally(log.rows)}, _show_log
     (print_json if json else show)(facts)
 
 

@@ -54,7 +54,7 @@ def pack(
     catalogue, log = reading.catalogue(items), reading.events(events) if events else None
     options: dict[str, Any] = {"min_rating": min_rating, "event_types": event_type or None}
     if log is not None and {"rating", "event"} & log.columns.keys():
-        note(describe(Rules.of(**options).tally(log.table)))
+        note(describe(Rules.of(**options).tally(log.rows)))
     options |= {key: name for key, name in {"image_model": image_model, "text_model": text_model}.items() if name}
     with working("Building"):
         built = build_pack(

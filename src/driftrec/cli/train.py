@@ -72,7 +72,7 @@ def train(
     if not resume:
         require_attributes(recommender.model.dimensions, catalogue)
     log = reading.events(events, recommender.model.dimensions)
-    tally = recommender.rules.tally(log.table) if resume else recommender.rules.require_positives(log.table)
+    tally = recommender.rules.tally(log.rows) if resume else recommender.rules.require_positives(log.rows)
     if model and not resume:  # A batch model is fitted to the whole log, and context is chosen on its first fifth.
         given["model"] = parse_spec(model, start=positives(tally), choose_after=max(positives(tally) // 5, 1))
         recommender = Recommender(**given)
@@ -81,7 +81,7 @@ def train(
     with working("Learning", len(log)) as progress:
         if catalogue:
             recommender.set_items(catalogue)
-            listed = log.table["item"].cast(str).unique().is_in(catalogue.ids().implode())
+            listed = log.rows.distinct("item").is_in(catalogue.ids().implode())
             if not listed.all():
                 note(f"The catalogue lacks {(~listed).sum():,} of the log's {len(listed):,} items.")
         learned = recommender.learn_many(log, skip_learned=bool(resume) and not all_new, progress=progress)

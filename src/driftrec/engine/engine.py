@@ -15,6 +15,7 @@ from driftrec.engine.core import NEEDS_FIT, NEEDS_ROOM, Core, Observer
 from driftrec.errors import InputError
 from driftrec.events.dimensions import require_columns
 from driftrec.events.rules import Meaning, Rules, type_key
+from driftrec.events.spool import Spool
 from driftrec.models.schedule import NEVER
 from driftrec.models.spec import Spec
 from driftrec.store.kinds import MOST_KINDS, UNTYPED
@@ -103,17 +104,18 @@ class Engine:
                 "Choose another column with --event, or none with --event none."
             )
 
-    def check_table(self, table: pl.DataFrame) -> None:
+    def check_log(self, rows: Spool) -> None:
         """Refuse, before any change, events that this model could not learn. The caller holds `writing`."""
-        require_columns(self.dimensions, table)
-        if "event" in table.columns:
-            self.check_kinds(table["event"].unique().cast(str))
-        positives = cache(lambda: self.rules.only_positives(table))
+        require_columns(self.dimensions, rows.columns)
+        if "event" in rows.columns:
+            self.check_kinds(rows.distinct("event"))
         if self.spec.needs_ratings:
-            unrated = positives()["rating"].null_count() if "rating" in table.columns else len(positives())
-            if unrated:
-                raise self.unrated(f"{unrated:,} of these {len(positives()):,} events have none")
-        self.core.model.check(positives)
+            count = rated = 0
+            for table in map(self.rules.only_positives, rows.parts("event", "rating")):
+                count, rated = count + len(table), rated + (table["rating"].count() if "rating" in table else 0)
+            if rated < count:
+                raise self.unrated(f"{count - rated:,} of these {count:,} events have none")
+        self.core.model.check(cache(lambda: self.rules.only_positives(rows[:])))
 
     def unrated(self, which: str) -> InputError:
         return InputError(

@@ -1,6 +1,7 @@
 """Whether Python gets items back as integers or as text."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 from uuid import UUID
 
@@ -35,11 +36,14 @@ class ItemIds(dict[int, Id]):
         elif self.kind == "integer" and type(item) is not int and not _is_integer(text):
             raise _refusal(text)
 
-    def kind_after(self, columns: list[Any]) -> IdKind:
+    def kind_after(self, columns: Iterable[Any]) -> IdKind | None:
         """The kind once these columns of items are learned. Raises if they cannot be."""
-        kind = self.kind or ("integer" if columns[0].dtype.is_integer() else "text")
+        kind = self.kind
         for items in columns:
-            if kind == "integer" and not items.dtype.is_integer():
+            kind = kind or ("integer" if items.dtype.is_integer() else "text")
+            if kind == "text":
+                break
+            if not items.dtype.is_integer():
                 texts = items.filter(~items.str.contains(INTEGER))
                 if len(texts):
                     raise _refusal(texts[0])

@@ -157,20 +157,21 @@ class Recommender:
         `events` is what `read_events` takes or returns. With `skip_learned`, events that the model holds
         already are left out, so exports may overlap.
         """
-        table = as_events(events, self._engine.dimensions).table
-        if skip_learned and "time" not in table.columns:
+        rows = as_events(events, self._engine.dimensions).rows
+        if skip_learned and "time" not in rows.columns:
             raise InputError(
                 "Without a time column, events already learned cannot be told from new ones. "
                 "If all of these are new, say so with --all-new (skip_learned=False in Python)."
             )
         with self._engine.writing:
-            kind, before = self._item_ids.kind_after([table["item"]]), self._store.events
-            self._engine.check_table(table)
+            kind, before = self._item_ids.kind_after(table["item"] for table in rows.parts("item")), self._store.events
+            self._engine.check_log(rows)
             self._item_ids.kind = kind
-            if skip_learned and len(table):
-                offered, table = len(table), unlearned(self._engine, table)
-                log.info("Events skipped as already learned: %s.", f"{offered - len(table):,}")
-            self._engine.learn_table(table, progress)
+            if skip_learned and len(rows):
+                offered, rows = len(rows), unlearned(self._engine, rows)
+                log.info("Events skipped as already learned: %s.", f"{offered - len(rows):,}")
+            for table in rows.parts():
+                self._engine.learn_table(table, progress)
             return self._store.events - before
 
     def fit(self) -> None:

@@ -1,6 +1,7 @@
 """The models of an evaluation, and each one's way through its plan."""
 
 import copy
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ from driftrec.engine.choice import choose_dimensions
 from driftrec.engine.engine import BATCH_ROWS, Engine, Progress
 from driftrec.engine.judge import TELL, Answers, Examination
 from driftrec.errors import SettingError, quoted
+from driftrec.evaluation.course import Course
 from driftrec.evaluation.own_model import OwnExamination, is_own_model
 from driftrec.evaluation.plan import Plan
 from driftrec.models import DEFAULT, Popular, Spec, parse_spec
@@ -62,8 +64,8 @@ class Contender:
 
     spec: Spec | None = None
 
-    def __init__(self, name: str, plan: Plan) -> None:
-        self.name, self.plan = name, plan
+    def __init__(self, name: str, course: Course) -> None:
+        self.name, self.course = name, course
         self.done = 0  # rows of the scripts, end to end
         self.answers: list[Answers] = []
         self.numbers: dict[str, int] = {}  # of the items in its lists
@@ -75,13 +77,15 @@ class Contender:
 
     def advance(self, stop: int, progress: Progress) -> None:
         first = 0
-        for script in self.plan.scripts:
+        for script in self.course.scripts:
             while self.done < min(stop, first + len(script.rows)):
                 start, end = self.done - first, min(stop - first, self.done - first + BATCH_ROWS, len(script.rows))
                 while script.actions[end - 1] & TELL:
                     end += 1
-                table = self.plan.stretch(script, start, end)
-                self.answers.append(self._sit(table, script.actions[start:end], progress))
+                table = self.course.stretch(script, start, end)
+                answers = self._sit(table, script.actions[start:end], progress)
+                ranks = answers.ranks.astype(np.min_scalar_type(self.course.depth))
+                self.answers.append(dataclasses.replace(answers, ranks=ranks))
                 self.done = first + end
                 if end == len(script.rows):
                     self._let_go()
@@ -98,19 +102,22 @@ class Contender:
 class BuiltIn(Contender):
     spec: Spec
 
-    def __init__(self, name: str | None, spec: Spec, plan: Plan, rows: stock.Rows | None) -> None:
-        super().__init__(name or str(spec), plan)
+    def __init__(self, name: str | None, spec: Spec, course: Course, rows: stock.Rows | None) -> None:
+        super().__init__(name or str(spec), course)
         self.spec, self.rows = spec, rows
         self.examination: Examination | None = None
-        self._begin().engine.check_table(plan.table)
+
+    def checked(self) -> "BuiltIn":
+        self._begin().engine.check_log(self.course.rows)
+        return self
 
     def compile(self) -> None:
         self._begin().compile()
 
     def _begin(self) -> Examination:
         if self.examination is None:
-            engine = Engine(self.spec, self.plan.options.rules, self.plan.options.seed, choose_dimensions)
-            self.examination, self.stocked = Examination(engine, self.plan.depth, self.plan.prompt), False
+            engine = Engine(self.spec, self.course.options.rules, self.course.options.seed, choose_dimensions)
+            self.examination, self.stocked = Examination(engine, self.course.depth, self.course.prompt), False
         return self.examination
 
     def _sit(self, table: pl.DataFrame, actions: Array, progress: Progress) -> Answers:
@@ -136,9 +143,9 @@ class BuiltIn(Contender):
 
 class Own(Contender):
     def __init__(self, name: str | None, given: Any, plan: Plan) -> None:
-        self.given, self.copied = given, len(plan.scripts) > 1
+        self.given, self.plan, self.copied = given, plan, len(plan.scripts) > 1
         model = self._new_model()
-        super().__init__(name or _name_of(model), plan)
+        super().__init__(name or _name_of(model), plan.course)
         self.examination: OwnExamination | None = OwnExamination(self.name, model, plan, self.numbers)
 
     def _new_model(self) -> Any:
@@ -172,7 +179,9 @@ def contenders(named: list[tuple[str | None, Any]], plan: Plan) -> list[Contende
     stock.require_attributes(dimensions_of(named), plan.catalogue)
     rows = stock.Rows(plan.catalogue) if plan.catalogue else None
     made: list[Contender] = [
-        Own(name, model, plan) if _is_own(model) else BuiltIn(name, parse_spec(model, **plan.implied()), plan, rows)
+        Own(name, model, plan)
+        if _is_own(model)
+        else BuiltIn(name, parse_spec(model, **plan.implied()), plan.course, rows).checked()
         for name, model in named
     ]
     taken: set[str] = set()

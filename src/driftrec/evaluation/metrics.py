@@ -18,6 +18,10 @@ def metric_of(name: str) -> str:
     return metric
 
 
+def hits_of(ranks: Array, n: int) -> Array:
+    return (ranks > 0) & (ranks <= n)
+
+
 class Marking:
     """Questions, each with one relevant item, and the lists that they belong to, which are numbered in order.
 
@@ -32,7 +36,7 @@ class Marking:
         self.weights = 1 / self.relevant
 
     def credits(self, ranks: Array, n: int, metric: str) -> Array:
-        hits = (ranks > 0) & (ranks <= n)
+        hits = hits_of(ranks, n)
         credits: Array
         match metric:
             case "recall":
@@ -49,13 +53,9 @@ class Marking:
                 credits = hits / np.log2(np.maximum(ranks, 1) + 1.0) / ideal[np.minimum(self.relevant, n) - 1]
         return credits
 
-    def accuracy(self, ranks: Array, n: int) -> dict[str, float]:
-        return {metric: float(self.credits(ranks, n, metric).sum() / len(self.firsts)) for metric in ACCURACY}
 
-
-def exposure(lists: Array, surprise: Array, catalogue: int) -> dict[str, float]:
-    """Of rows of item numbers, in which a negative is no item. `surprise` is each item's, in bits."""
-    counts = np.bincount(lists[lists >= 0], minlength=len(surprise))
+def exposure(counts: Array, surprise: Array, catalogue: int) -> dict[str, float]:
+    """From how often each item was listed, and its surprise in bits."""
     listed, total = np.sort(counts[counts > 0]), counts.sum()
     if not total:
         return dict.fromkeys(EXPOSURE, 0.0)

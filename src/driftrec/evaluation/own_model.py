@@ -45,9 +45,15 @@ class OwnExamination:
     """It learns positives alone. Its lists are held to the rule of all: no hidden item, and none of the user's own."""
 
     def __init__(self, name: str, model: OwnModel, plan: Plan, numbers: dict[str, int]) -> None:
-        self.name, self.model, self.n, self.rules, self.numbers = name, model, plan.depth, plan.options.rules, numbers
-        self.dimensions = [name for name in plan.table.columns if name not in FIELDS]
-        fields = [name for name in FIELDS[2:] if name in plan.table.columns]
+        self.name, self.model, self.n, self.rules, self.numbers = (
+            name,
+            model,
+            plan.course.depth,
+            plan.options.rules,
+            numbers,
+        )
+        self.dimensions = [name for name in plan.log.rows.columns if name not in FIELDS]
+        fields = [name for name in FIELDS[2:] if name in plan.log.rows.columns]
         self.told = _keywords(model.learn_one, fields + ["context"] * bool(self.dimensions))
         self.wants_context = bool(self.dimensions and _keywords(model.recommend, ["context"]))
         parameter = inspect.signature(model.recommend).parameters.get("n")

@@ -1,7 +1,8 @@
 """All that an evaluation fixes before any model runs, so that every model gets the same questions."""
 
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,40 +11,62 @@ import xxhash
 from driftrec.compiled import Array
 from driftrec.engine.judge import ASK, LEARN, LIST, TELL
 from driftrec.errors import InputError, SettingError
+from driftrec.evaluation.course import Course
 from driftrec.evaluation.options import Options
-from driftrec.evaluation.protocols import PROTOCOLS, UNSCORED, Facts, Script, count_before, random_for
+from driftrec.evaluation.protocols import PROTOCOLS, UNSCORED, Counts, Facts, random_for
 from driftrec.events.catalogue import Catalogue
 from driftrec.events.log import Events
 from driftrec.events.rules import positives
+from driftrec.events.spool import joined, long_array, rows_where, spans
 
 SAMPLES = 3  # questions whose lists are kept to be shown
 MOST_LISTED = 500_000_000  # places in the lists that are kept, for one model
+MANY = 2**16 - 1  # Larger counts of earlier events are not told apart.
+
+
+class Questions(NamedTuple):
+    """For each: how many events the model had of its user and its item, and whether it had never heard of the item."""
+
+    history: Array
+    popularity: Array
+    new_item: Array
 
 
 class Plan:
     def __init__(self, log: Events, catalogue: Catalogue | None, options: Options) -> None:
-        self.log, self.catalogue, self.options = log, catalogue, options
-        self.counted = options.rules.require_positives(log.table)
+        self.catalogue, self.options = catalogue, options
+        self.counted = options.rules.require_positives(log.rows)
         self.events = positives(self.counted)
-        self.table = _ties_shuffled(log.table, options) if options.shuffle_ties else log.table
-        self.facts = Facts.of(self.table, options)
+        self.log = log = _ties_shuffled(log, options) if options.shuffle_ties else log
+        self.facts = Facts(log, options)
         schedule = PROTOCOLS[options.protocol](self.facts, options)
         self.scripts, self.taught, self.unscored = schedule.scripts, schedule.taught, schedule.unscored
-        self.asked = np.concatenate([script.rows[script.actions & ASK > 0] for script in self.scripts])
-        """The row of each question."""
-        if not len(self.asked):
+        self.counts = [int(np.count_nonzero(script.actions & ASK)) for script in self.scripts]
+        """Of each script's questions."""
+        if not sum(self.counts):
             reasons = ", ".join(f"{count:,} {UNSCORED[reason]}" for reason, count in self.unscored.items() if count)
             raise InputError(f"No event could be scored ({reasons}). It takes users with several events each.")
-        self.depth = min(max(options.cutoffs), len(self.table) + len(catalogue or ()))
+        asked = (rows[actions & ASK > 0] for k in range(len(self.scripts)) for rows, actions in self._blocks(k))
+        self.asked = joined(asked, sum(self.counts), np.int32)
+        """The row of each question."""
+        depth = min(max(options.cutoffs), len(log) + len(catalogue or ()))
         self.samples = self._choose_samples()
         self.listed = np.arange(len(self.asked)) if options.exposure else self.samples
         """The questions whose lists are kept."""
-        if len(self.listed) * self.depth > MOST_LISTED:
+        if len(self.listed) * depth > MOST_LISTED:
             raise SettingError(
                 f"That would keep over {MOST_LISTED:,} listed items. Ask for a smaller n, or no exposure."
             )
         self._mark_listed()
-        self.length = sum(len(script.rows) for script in self.scripts)
+        places = None if schedule.order is None else _inverse(schedule.order)
+        self.course = Course(
+            options, depth, self.scripts, log.rows if places is None else log.rows.ordered(places), places
+        )
+        self.length = self.course.length
+
+    def _blocks(self, script: int, stop: int | None = None) -> Iterator[tuple[Array, Array]]:
+        rows, actions = self.scripts[script].rows[:stop], self.scripts[script].actions
+        return ((rows[span], actions[span]) for span in spans(len(rows)))
 
     def _choose_samples(self) -> Array:
         """Questions of different users from the last quarter, with some history if any have."""
@@ -55,16 +78,10 @@ class Plan:
 
     def _mark_listed(self) -> None:
         first = 0
-        for script in self.scripts:
-            places = np.flatnonzero(script.actions & ASK)
-            own = self.listed[(self.listed >= first) & (self.listed < first + len(places))]
-            script.actions[places[own - first]] |= LIST
-            first += len(places)
-
-    @property
-    def prompt(self) -> bool:
-        """Whether each question's event is learned at once."""
-        return self.options.protocol == "prequential" and not self.options.delay
+        for script, count in zip(self.scripts, self.counts, strict=True):
+            own = self.listed[(self.listed >= first) & (self.listed < first + count)]
+            script.actions[rows_where(script.actions & ASK)[own - first]] |= LIST
+            first += count
 
     def implied(self) -> dict[str, Any]:
         """Settings for a spec that leaves them open."""
@@ -73,62 +90,65 @@ class Plan:
 
     def stops(self, every: int) -> list[int]:
         """Places in the scripts, end to end, that are about so many questions apart. None splits a list."""
-        places = np.flatnonzero(np.concatenate([script.actions for script in self.scripts]) & ASK)
-        ends = np.flatnonzero(np.diff(self.lists, append=-1))
-        lasts = np.unique(ends[np.searchsorted(ends, np.arange(every - 1, len(places), every))])
-        return [*(places[lasts[lasts < len(places) - 1]] + 1).tolist(), self.length]
-
-    def stretch(self, script: Script, start: int, stop: int) -> pl.DataFrame:
-        """Those rows of a script, as a model gets them."""
-        table = self.table[start:stop] if self.prompt else self.table[script.rows[start:stop]]
-        if self.options.protocol != "holdout":
-            return table
-        # A user's hidden items share one list, so it cannot be told the moment of any of them.
-        moment = pl.exclude("user", "item", "rating", "event")
-        return table.with_columns(pl.when(pl.Series(script.actions[start:stop] & LEARN > 0)).then(moment).name.keep())
+        places = rows_where(np.concatenate([script.actions for script in self.scripts]) & ASK)
+        ends = np.unique(np.searchsorted(self.lists, self.lists[every - 1 :: every], "right"))
+        return [*(places[ends[ends < len(places)] - 1] + 1).tolist(), self.length]
 
     @cached_property
     def lists(self) -> Array:
         """The number of each question's list. Only in `holdout` do several share one."""
-        if self.options.protocol != "holdout":
-            return np.arange(len(self.asked))
-        folds = np.repeat(np.arange(len(self.scripts)), [np.count_nonzero(s.actions & ASK) for s in self.scripts])
-        keys = folds * len(self.table) + self.facts.users[self.asked]
-        return np.cumsum(np.diff(keys, prepend=keys[0]) != 0)
+        opens = np.ones(len(self.asked), np.bool_)
+        if self.options.protocol == "holdout":
+            users, firsts = self.facts.users[self.asked], np.cumsum(self.counts)
+            opens[1:] = users[1:] != users[:-1]
+            opens[firsts[firsts < len(opens)]] = True
+        lists = joined([opens], len(opens), np.int32)
+        lists[0] = 0
+        return np.cumsum(lists, out=lists)
 
     @cached_property
-    def questions(self) -> pl.DataFrame:
-        """For each: how many events the model had of its user (`history`) and of its item (`popularity`), and
-        whether it had never heard of the item (`new_item`)."""
-        parts, facts = [], self.facts
-        for script in self.scripts:
-            rows, learned, asked = script.rows, script.actions & LEARN > 0, script.actions & ASK > 0
-            positive, items = facts.positive[rows], facts.items[rows]
-            counts = {
-                "history": count_before(facts.users[rows], positive & (script.actions & (LEARN | TELL) > 0)),
-                "popularity": count_before(items, positive & learned),
-                "heard": count_before(items, (positive | facts.excluding[rows]) & learned),
-            }
-            parts.append(pl.DataFrame(counts).filter(asked))
-        table = pl.concat(parts)
-        new = table["heard"] == 0
-        if self.catalogue:
-            new &= ~self.table["item"].gather(self.asked).cast(pl.String).is_in(self.catalogue.ids().implode())
-        return table.select("history", "popularity", new_item=new)
+    def questions(self) -> Questions:
+        facts, size, first = self.facts, len(self.asked), 0
+        found = Questions(long_array(size, np.uint16), long_array(size, np.uint16), long_array(size, np.bool_))
+        listed = self._item_names.is_in(self.catalogue.ids().implode()).to_numpy() if self.catalogue else None
+        for script in range(len(self.scripts)):
+            history, popularity, heard = Counts(facts.user_count), Counts(facts.item_count), Counts(facts.item_count)
+            for rows, actions in self._blocks(script):
+                learned, asked, positive, items = (
+                    actions & LEARN > 0,
+                    actions & ASK > 0,
+                    facts.positive[rows],
+                    facts.items[rows],
+                )
+                new = heard.before(items, (positive | facts.excluding[rows]) & learned) == 0
+                values = (
+                    np.minimum(history.before(facts.users[rows], positive & (actions & (LEARN | TELL) > 0)), MANY),
+                    np.minimum(popularity.before(items, positive & learned), MANY),
+                    new if listed is None else new & ~listed[items],
+                )
+                for whole, part in zip(found, values, strict=True):
+                    whole[first : first + np.count_nonzero(asked)] = part[asked]
+                first += int(np.count_nonzero(asked))
+        return found
+
+    @cached_property
+    def _item_names(self) -> pl.Series:
+        """In the order of their numbers."""
+        return self.log.rows.distinct("item")
 
     def history_of(self, question: int) -> Array:
         """The rows of its user's positives that came before a question in its script."""
-        for script in self.scripts:
-            places = np.flatnonzero(script.actions & ASK)
-            if question < len(places):
-                break
-            question -= len(places)
-        rows, actions = script.rows[: places[question]], script.actions[: places[question]]
-        own = self.facts.users[rows] == self.facts.users[script.rows[places[question]]]
-        return np.extract(own & self.facts.positive[rows] & (actions & (LEARN | TELL) > 0), rows)
+        facts, script = self.facts, int(np.searchsorted(np.cumsum(self.counts), question, "right"))
+        place = rows_where(self.scripts[script].actions & ASK)[question - sum(self.counts[:script])]
+        found = [
+            rows[(facts.users[rows] == facts.users[self.asked[question]]) & (actions & (LEARN | TELL) > 0)]
+            for rows, actions in self._blocks(script, place + 1)
+        ]
+        rows = np.concatenate(found)
+        return np.extract(facts.positive[rows] & (rows != self.asked[question]), rows)
 
     def item_ids(self, rows: Array) -> list[str]:
-        return self.table["item"].gather(rows).cast(pl.String).to_list()
+        return self.course.take(rows)["item"].cast(pl.String).to_list()
 
     @cached_property
     def user_count(self) -> int:
@@ -137,32 +157,44 @@ class Plan:
     @cached_property
     def surprises(self) -> pl.DataFrame:
         """Each `item` that could be listed, with -log2 of the share of users who had it (at least one), in `bits`."""
-        known = self.table.select(pl.col("item").cast(pl.String), "user", positive=self.facts.positive)
-        known = known.filter(self.facts.positive | self.facts.excluding)
-        had = pl.col("user").filter("positive").n_unique()
-        counts = known.group_by("item").agg(had)
+        facts, size = self.facts, self.facts.item_count
+        had, known = np.zeros(size, np.int64), np.zeros(size, np.bool_)
+        for rows in facts.numbered.by_user():
+            had += np.bincount(facts.numbered.pairs(rows[facts.positive[rows]]).unique() % size, minlength=size)
+            known[facts.items[rows[facts.positive[rows] | facts.excluding[rows]]]] = True
+        counts = pl.DataFrame({"item": self._item_names, "users": had}).filter(known)
         if self.catalogue:
             counts = counts.join(self.catalogue.shown.select("item"), "item", "full", coalesce=True)
             counts = counts.filter(~pl.col("item").is_in(self.catalogue.hidden))
-        return counts.select("item", bits=(self.user_count / pl.col("user").fill_null(0).clip(1)).log(2))
+        return counts.select("item", bits=(self.user_count / pl.col("users").fill_null(0).clip(1)).log(2))
 
     @cached_property
     def tied_share(self) -> float:
         """Of the questions, those at the very time of another event of their user."""
         if self.facts.times is None:
             return 0.0
-        moments = pl.DataFrame({"user": self.facts.users, "time": self.facts.times})
-        return float(moments.is_duplicated().to_numpy()[self.asked].mean())
+        tied = np.zeros(len(self.log), np.bool_)
+        for rows in self.facts.numbered.by_user():
+            tied[rows] = self.facts.numbered.moments(rows).is_duplicated().to_numpy()
+        return int(np.count_nonzero(tied[self.asked])) / len(self.asked)
 
     @cached_property
     def fingerprint(self) -> str:
         """The same for logs whose events are alike, whatever their ids and their format."""
-        return xxhash.xxh3_64_hexdigest(
-            b"".join(part.tobytes() for part in (self.facts.users, self.facts.items, self.facts.positive))
-        )
+        digest = xxhash.xxh3_64()
+        for part in (self.facts.users, self.facts.items, self.facts.positive):
+            digest.update(part.data)
+        return digest.hexdigest()
 
 
-def _ties_shuffled(table: pl.DataFrame, options: Options) -> pl.DataFrame:
-    if "time" not in table.columns:
+def _inverse(order: Array) -> Array:
+    places = long_array(len(order), np.int32)
+    places[order] = np.arange(len(order), dtype=np.int32)
+    return places
+
+
+def _ties_shuffled(log: Events, options: Options) -> Events:
+    if "time" not in log.rows.columns:
         raise InputError("The events have no time column, so there are no tied times to shuffle.")
-    return table[random_for(options, "ties").permutation(len(table))].sort("time", maintain_order=True)
+    shuffled = log.rows.ordered(_inverse(random_for(options, "ties").permutation(len(log))))
+    return Events(shuffled.sorted_by("time"), log.columns, log.skipped)

@@ -86,12 +86,12 @@ def _recall(figure: "Figure", report: "Report") -> None:
 
 def _stream_axis(axes: "Axes", report: "Report") -> None:
     """Events are spaced evenly, so that quiet spells and stray dates take no room."""
-    times = report.plan.facts.times
+    times, asked = report.plan.facts.times, report.plan.asked
 
     def label(event: float, _: object) -> str:
         if times is None or not 0 <= event <= len(times):
             return f"{event:,.0f}"
-        days = np.ptp(np.quantile(times[report.plan.asked], [0.05, 0.95])) / datetime.timedelta(1).total_seconds()
+        days = np.ptp(times[asked[[len(asked) // 20, len(asked) * 19 // 20]]]) / datetime.timedelta(1).total_seconds()
         when = time_text(times[max(int(event) - 1, 0)])
         return f"{event:,.0f}\n{when[:10] if days > 10 else when[5:16]}"
 

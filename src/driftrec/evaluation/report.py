@@ -46,7 +46,7 @@ class Report:
     @cached_property
     def models(self) -> list[Result]:
         """In the order asked."""
-        best = max(self.records, key=self._marker.recall)
+        best = max(self.records, key=self._marker.mean)
         others = [record for record in self.records if record is not best]
         tests = holm([self._marker.compare(record, best, "recall", self.n) for record in others])
         against = dict(zip(others, tests, strict=True))
@@ -60,7 +60,7 @@ class Report:
     @property
     def new_items(self) -> int:
         """Scored events whose item the models had never heard of."""
-        return int(self.plan.questions["new_item"][: self.scored].sum())
+        return int(np.count_nonzero(self.plan.questions.new_item[: self.scored]))
 
     @property
     def window(self) -> int:
@@ -97,10 +97,13 @@ class Report:
 
         With `exposure=True`, the list itself is there too, as `listed`.
         """
-        asked = self.plan.table[self._marker.rows].select(pl.col("^(user|item|time)$"), list=self._marker.marking.lists)
+        asked = self.plan.course.take(self._marker.rows).select(pl.col("^(user|item|time)$"))
+        asked = asked.with_columns(list=self.plan.lists[: self.scored].astype(np.int64))
         tables = []
         for record in self.records:
-            table = asked.with_columns(model=pl.lit(record.name), rank=pl.Series(record.ranks).replace(0, None))
+            table = asked.with_columns(
+                model=pl.lit(record.name), rank=pl.Series(record.ranks.astype(np.int32)).replace(0, None)
+            )
             if self.plan.options.exposure:
                 items = record.items.gather(pl.Series(record.lists.ravel()).replace(-1, None))
                 table = table.with_columns(listed=items.reshape(record.lists.shape).arr.to_list().list.drop_nulls())

@@ -122,8 +122,8 @@ def _in_events(progress: Progress | None, plan: Plan) -> Progress:
 
     def count(more: int) -> None:
         nonlocal rows
-        before, rows = rows * len(plan.table) // plan.length, rows + more
+        before, rows = rows * len(plan.log) // plan.length, rows + more
         if progress:
-            progress(rows * len(plan.table) // plan.length - before)
+            progress(rows * len(plan.log) // plan.length - before)
 
     return count

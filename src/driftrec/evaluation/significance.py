@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
@@ -26,25 +26,27 @@ def _resamples(groups: int, seed: int) -> Array:
 
 
 class Bootstrap:
-    """Resamples of the users. Every model and metric gets the same ones."""
+    """Resamples of the users who are `present`. Every model and metric gets the same ones."""
 
-    def __init__(self, users: Array, weights: Array, seed: int) -> None:
+    def __init__(self, present: Array, seed: int) -> None:
         from scipy.special import stdtrit
 
-        present = np.random.default_rng(seed % 2**64).permutation(np.flatnonzero(np.bincount(users)))
-        groups = np.zeros(users.max() + 1, np.int64)
-        groups[present] = np.arange(len(present)) % MOST_GROUPS
-        self.groups, self.resamples = groups[users], _resamples(min(len(present), MOST_GROUPS), seed)
-        self.totals = self._sums(weights)
+        users = np.random.default_rng(seed % 2**64).permutation(np.flatnonzero(present))
+        self.groups, self.count = np.zeros(len(present), np.int16), min(len(users), MOST_GROUPS)
+        self.groups[users] = np.arange(len(users)) % MOST_GROUPS
+        self.resamples = _resamples(self.count, seed)
         # With few users, plain percentiles are too narrow. These are widened as Student's t widens the normal.
-        freedom = max(min(len(present), MOST_GROUPS) - 1, 1)
+        freedom = max(self.count - 1, 1)
         self.tail = NormalDist().cdf(math.sqrt(1 + 1 / freedom) * stdtrit(freedom, LEVEL / 2))
 
-    def _sums(self, values: Array) -> Array:
-        return np.asarray(np.einsum("rg,g->r", self.resamples, np.bincount(self.groups, values)))
+    def sums(self, blocks: Iterable[tuple[Array, Array]]) -> Array:
+        """The total in each resample, of blocks of users and their values."""
+        by_group = sum(np.bincount(self.groups[users], values, self.count) for users, values in blocks)
+        return np.asarray(np.einsum("rg,g->r", self.resamples, by_group))
 
-    def interval(self, credits: Array) -> tuple[float, float]:
-        low, high = np.quantile(self._sums(credits) / self.totals, [self.tail, 1 - self.tail])
+    def interval(self, credits: Array, weights: Array) -> tuple[float, float]:
+        """Of the ratio of two `sums`."""
+        low, high = np.quantile(credits / weights, [self.tail, 1 - self.tail])
         return float(low), float(high)
 
 
@@ -59,19 +61,24 @@ class Comparison:
     different: bool
 
 
-def compare(gains: Array, weights: Array, clusterings: Sequence[Array]) -> Comparison:
-    """A paired test of the differences in credit.
+def compare(blocks: Iterable[tuple[Array, Array, Sequence[Array]]], sizes: Sequence[int]) -> Comparison:
+    """A paired test. A block has its questions' differences in credit, their weights, and their cluster in each
+    clustering; `sizes` has the number of clusters in each.
 
     The variance is the sum of those from each way of clustering the questions: by user, by item and by period.
     By user alone it is too small, because a model's luck with one item is shared by all who choose that item.
     """
-    total = float(weights.sum())
-    difference = float(gains.sum()) / total
-    residuals = gains - difference * weights
-    clustered = sum(np.square(np.bincount(clusters, residuals)).sum() for clusters in clusterings)
+    sums = [np.zeros((2, size)) for size in sizes]
+    squares = largest = 0.0
+    for gains, weights, clusterings in blocks:
+        squares, largest = squares + float(np.square(gains).sum()), max(largest, float(np.abs(gains).max()))
+        for both, clusters in zip(sums, clusterings, strict=True):
+            both += [np.bincount(clusters, values, both.shape[1]) for values in (gains, weights)]
+    gain, total = sums[0].sum(axis=1).tolist()
+    difference = gain / total
+    clustered = sum(np.square(gains - difference * weights).sum() for gains, weights in sums)
     # The floor and the correction for continuity are McNemar's, for runs too small to show their own variance.
-    error = math.sqrt(max(clustered, np.square(gains).sum())) / total
-    correction = float(np.abs(gains).max()) / total
+    error, correction = math.sqrt(max(clustered, squares)) / total, largest / total
     p_value = 2 * NormalDist().cdf(-max(abs(difference) - correction, 0) / error) if error else 1.0
     margin = NormalDist().inv_cdf(1 - LEVEL / 2) * error + correction
     return Comparison(difference, difference - margin, difference + margin, p_value, p_value < LEVEL)
@@ -86,10 +93,9 @@ def holm(comparisons: Sequence[Comparison]) -> list[Comparison]:
     return adjusted
 
 
-def window_sums(values: Array, ends: Array, window: int) -> Array:
-    """Of the `window` values before each end, or of as many as there are."""
-    running = np.concatenate([[0], np.cumsum(values)])
-    return np.asarray(running[ends] - running[np.maximum(ends - window, 0)])
+def window_sums(marks: Array, ends: Array, window: int) -> Array:
+    """How many are set of the `window` marks before each end, or of as many as there are."""
+    return np.array([np.count_nonzero(marks[max(end - window, 0) : end]) for end in ends.tolist()])
 
 
 def signed_mcnemar(hits: Array, other_hits: Array, ends: Array, window: int) -> Array:

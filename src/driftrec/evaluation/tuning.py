@@ -25,8 +25,9 @@ from driftrec.evaluation.significance import Comparison
 from driftrec.evaluation.space import Space
 from driftrec.evaluation.wording import margin
 from driftrec.events.catalogue import as_catalogue
-from driftrec.events.log import Events, as_events
+from driftrec.events.log import as_events
 from driftrec.events.sources import Source
+from driftrec.events.spool import rows_where
 from driftrec.models import DEFAULT, Spec, parse_spec
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ def tune(
     late_options = Options.of(n=n, warm_up=share, **options)
     log, catalogue = as_events(events, space.dimensions()), None if items is None else as_catalogue(items)
     late = Plan(log, catalogue, late_options)
-    early_log = Events(late.table[: int(np.flatnonzero(late.facts.positive)[late.taught])], log.columns, {})
+    early_log = late.log[: int(rows_where(late.facts.positive)[late.taught])]
     early = Plan(early_log, catalogue, Options.of(n=n, warm_up=TRIAL_WARM_UP, **options | {"exposure": False}))
     terms = {
         "events": early.fingerprint,
@@ -178,7 +179,7 @@ class _Search:
         finally:  # What was finished is kept, even after Ctrl-C.
             for point, contender in zip(points, field, strict=True):
                 if contender.done == self.plan.length:
-                    value = self.marker.marking.accuracy(Record(contender).ranks, self.plan.options.n)[self.metric]
+                    value = self.marker.mean(Record(contender), self.metric)
                     self.tried.add(point, value)
                     if self.on_trial:
                         self.on_trial(len(self.tried.finished), self.tried.space.spec(point), value)

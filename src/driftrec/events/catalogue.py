@@ -13,7 +13,7 @@ from driftrec.compiled import Array
 from driftrec.errors import InputError
 from driftrec.events.columns import Choice, catalogue_layout, column_meant, find_column
 from driftrec.events.files import FileOptions
-from driftrec.events.ids import LONGEST_ID, clean_ids
+from driftrec.events.ids import LONGEST_ID, clean_ids, undo_spreadsheet
 from driftrec.events.sheet import OTHER, Sheet, blank
 from driftrec.events.sources import Source, read_sheets
 
@@ -107,6 +107,7 @@ def read_items(
     sheets = read_sheets(source, layout, FileOptions(encoding, separator, skip_bad_rows))
     columns = {role: name for sheet in sheets for role, name in sheet.columns.items()}
     folder = Path(source).parent if isinstance(source, str | Path) else Path()
+    undo_spreadsheet(sheets, "item")
     catalogue = Catalogue([_cleaned(sheet) for sheet in sheets], columns, folder)
     if not len(catalogue):
         raise InputError(f"There are no usable rows in {sheets[0].source if sheets else 'the catalogue'}.")
@@ -120,6 +121,7 @@ def as_catalogue(source: Source) -> Catalogue:
 
 
 def _cleaned(sheet: Sheet) -> pl.DataFrame:
+    sheet.table = sheet.part.load()
     clean_ids(sheet, "item")
     sheet.refuse(sheet["item"].is_null(), "item", "is not an id")
     if "title" in sheet:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-import polars as pl
 
 from driftrec.errors import InputError, SettingError, quoted
 from driftrec.events.ids import id_text
@@ -37,11 +36,11 @@ def log_columns(dimensions: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name for name in dimensions if not name.startswith(ATTRIBUTE)))
 
 
-def require_columns(dimensions: Sequence[str], table: pl.DataFrame) -> None:
+def require_columns(dimensions: Sequence[str], columns: Sequence[str]) -> None:
     for name in log_columns(dimensions):
-        if name in CALENDAR and not {name, "time"} & set(table.columns):
+        if name in CALENDAR and not {name, "time"} & set(columns):
             raise InputError(f"The context {name} comes from the time, and these events have none. Add a time column.")
-        if name not in CALENDAR and name not in table.columns:
+        if name not in CALENDAR and name not in columns:
             raise InputError(f"These events were read without {quoted(name)}. Pass read_events context={[name]}.")
 
 

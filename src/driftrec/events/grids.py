@@ -2,8 +2,9 @@
 
 import csv
 import io
+import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -11,6 +12,7 @@ import polars as pl
 from driftrec.errors import InputError
 from driftrec.events.columns import Layout
 from driftrec.events.sheet import Sheet, blank, select
+from driftrec.events.texts import LONGEST_ROW
 
 SEPARATORS = ("::", "\t", ",", ";", "|")
 HEADER_WITHIN = 50  # rows
@@ -61,16 +63,11 @@ def find_header(splits: Mapping[str, Sequence[Sequence[str | None]]], layout: La
 
 
 def grid_sheet(
-    source: str,
-    grid: pl.DataFrame,
-    header: Header,
-    layout: Layout,
-    place: Callable[[int], str],
-    skip_bad: bool,
+    source: str, grid: pl.DataFrame, header: Header, layout: Layout, unit: str, rows: int | pl.Series, skip_bad: bool
 ) -> Sheet:
     """A sheet from the cells under a header, less empty rows and repeats of the header."""
-    table, columns = select(source, header.names, grid.to_series, layout)
-    sheet = Sheet(source, table, columns, place, skip_bad_rows=skip_bad)
+    table, columns = select(source, header.names, grid.to_series, layout, rows)
+    sheet = Sheet(source, table, columns, unit, skip_bad_rows=skip_bad)
     sheet.skip(_padding(grid, sheet), None)
     return sheet
 
@@ -93,8 +90,11 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
 
 
-def read_delimited(source: str, data: bytes, layout: Layout, separator: str | None, skip_bad: bool) -> Sheet:
-    """`data` is UTF-8, with `\\n` for line ends."""
+def read_delimited(
+    source: str, blocks: Iterator[bytes], layout: Layout, separator: str | None, skip_bad: bool
+) -> Iterator[Sheet]:
+    """The blocks are whole lines of UTF-8, which end with `\\n`."""
+    data = next(blocks)
     lines = data[:HEADER_BYTES].split(b"\n", HEADER_WITHIN)[:HEADER_WITHIN]
     texts = [line.decode(errors="replace") for line in lines]
     present = [s for s in SEPARATORS if any(s in text for text in texts)] or [","]
@@ -103,37 +103,65 @@ def read_delimited(source: str, data: bytes, layout: Layout, separator: str | No
     if header is None:
         raise InputError(f"{source} is empty.")
     layout.assign(header.names, source)
-    separator, quote = header.separator, '"' if b'"' in data else None
-    body = (
-        data if not (quote or separator == "::") else data[sum(len(line) + 1 for line in lines[: header.first_row]) :]
-    )
-    if separator == "::":
-        body, separator, quote = body.replace(b"::", UNIT_SEPARATOR.encode()), UNIT_SEPARATOR, None
-    elif quote and not _well_quoted(body, separator):
-        body = _requoted(source, body, separator, header.first_row)
-    # One more column than the header has shows the rows that a stray separator has shifted.
     width = max(len(header.names), len(splits[header.separator][max(header.first_row - 1, 0)]))
-    grid = pl.read_csv(
-        body,
-        skip_lines=header.first_row if body is data else 0,
+    bodies = itertools.chain([data[sum(len(line) + 1 for line in lines[: header.first_row]) :]], blocks)
+    above = header.first_row
+    for body in _regular(source, bodies, header.separator, above):
+        grid = _grid(body, header.separator, width)
+        rows: int | pl.Series = above + 1
+        breaks = body.count(b"\n") if b'"' in body else len(grid)
+        if breaks + (not body.endswith(b"\n")) > len(grid) and b'"' in body:
+            within = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True)).cast(pl.Int64)
+            rows = grid.select((within + 1).cum_sum() - within + above).to_series()
+        sheet = grid_sheet(source, grid, header, layout, "line", rows, skip_bad)
+        if (spilled := grid.to_series(width)).null_count() < len(grid):
+            kept = sheet["row"] - rows if isinstance(rows, int) else rows.search_sorted(sheet["row"])
+            problem = "there are more values than columns, as when a text holds the separator and has no quotes"
+            sheet.refuse(~blank(spilled.gather(kept)), None, problem)
+        yield sheet
+        above += breaks
+
+
+def _grid(body: bytes, separator: str, width: int) -> pl.DataFrame:
+    """One more column than the header has shows the rows that a stray separator has shifted."""
+    doubled = separator == "::"
+    return pl.read_csv(
+        b"\n" + (body.replace(b"::", UNIT_SEPARATOR.encode()) if doubled else body),  # Or an id might pass for zlib.
+        skip_lines=1,
         has_header=False,
         schema={str(k): pl.String for k in range(width + 1)},
-        separator=separator,
-        quote_char=quote,
+        separator=UNIT_SEPARATOR if doubled else separator,
+        quote_char='"' if b'"' in body and not doubled else None,
         truncate_ragged_lines=True,
         missing_columns="insert",
         extra_columns="ignore",
     )
 
-    def place(row: int) -> str:
-        breaks = grid.head(row).select(pl.all().str.count_matches("\n", literal=True).sum()).row(0)
-        return f"line {header.first_row + row + sum(breaks) + 1}"
 
-    sheet = grid_sheet(source, grid, header, layout, place, skip_bad)
-    if (spilled := grid.to_series(width)).null_count() < len(grid):
-        problem = "there are more values than columns, as when a text holds the separator and has no quotes"
-        sheet.refuse(~blank(spilled.gather(sheet["row"])), None, problem)
-    return sheet
+def _regular(source: str, bodies: Iterator[bytes], separator: str, lines_above: int) -> Iterator[bytes]:
+    """Blocks of whole rows that follow RFC 4180. A quoted cell may have line ends, and so run into the next block."""
+    held = b""
+    for block in bodies:
+        body, held = held + block, b""
+        if separator != "::" and b'"' in body and not _well_quoted(body, separator):
+            if len(body) - len(block) < LONGEST_ROW and _well_quoted(body + b'"', separator):
+                cut = _open_row(body)
+                body, held = body[:cut], body[cut:]
+            else:
+                body = _requoted(source, body, separator, lines_above)
+        yield body
+        lines_above += body.count(b"\n")
+    if held:
+        yield _requoted(source, held, separator, lines_above)
+
+
+def _open_row(body: bytes) -> int:
+    """Where the last row begins, given that it ends within a quote."""
+    start, quotes = len(body), 0
+    while quotes % 2 == 0:
+        start, end = body.rfind(b"\n", 0, start - 1) + 1, start
+        quotes += body.count(b'"', start, end)
+    return start
 
 
 def _well_quoted(body: bytes, separator: str) -> bool:

@@ -2,12 +2,12 @@
 
 import numbers
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import polars as pl
 
 from driftrec.errors import InputError, quoted
-from driftrec.events.sheet import Sheet
+from driftrec.events.sheet import Sheet, by_source, in_turn
 
 LONGEST_ID = 1024  # bytes of UTF-8
 INTEGER = r"^(0|-?[1-9][0-9]*)$"
@@ -55,8 +55,6 @@ def clean_ids(sheet: Sheet, role: str) -> None:
         sheet.replace(role, ids.cast(pl.Int128 if ids.dtype.is_decimal() else pl.Int64, strict=False), inexact, problem)
     elif isinstance(ids.dtype, pl.String | pl.Categorical | pl.Enum | pl.Null):
         sheet[role] = ids.cast(pl.String)
-        if not sheet.typed:
-            _undo_spreadsheet(sheet, role)
         lengths = sheet[role].str.len_bytes()
         if lengths.min() == 0:
             sheet[role] = sheet[role].replace("", None)
@@ -67,52 +65,71 @@ def clean_ids(sheet: Sheet, role: str) -> None:
         )
 
 
-def _undo_spreadsheet(sheet: Sheet, role: str) -> None:
+def undo_spreadsheet(sheets: Sequence[Sheet], role: str) -> None:
     """Remove padding, and the `.0` that a tool adds when it takes a column of ids for numbers."""
-    joined = sheet[role].str.join("").cast(pl.Binary)[0]
+    for file in by_source((sheet for sheet in sheets if not sheet.typed), role):
+        if untidy := [sheet for sheet in file if _is_untidy(sheet.peek(role))]:
+            floated = _is_floated(sheet.peek(role) for sheet in file)
+            for sheet in in_turn(untidy):
+                ids = sheet[role].str.strip_chars()
+                sheet[role] = ids.str.replace(FLOATED, "${1}") if floated else ids
+                rounded = ids.str.contains(r"^[0-9]([.,][0-9]+)?E\+[0-9]{2}$")
+                sheet.refuse(rounded, role, "is an id that a spreadsheet has rounded; export the column as text")
+
+
+def _is_untidy(ids: pl.Series) -> bool:
+    joined = ids.str.join("").cast(pl.Binary)[0]
     if joined.isascii() and not any(suspect in joined for suspect in b" \t\n.,+"):
-        return
-    if not sheet[role].unique().str.contains(r"^\s|\s$|[.,]0+$|E\+").any():
-        return
-    ids = sheet[role] = sheet[role].str.strip_chars()
-    distinct = ids.unique().drop_nulls()
-    floated = distinct.str.contains(FLOATED)
-    others = distinct.filter(~floated & ~distinct.str.to_lowercase().is_in([*GUEST_WORDS, ""]))
-    # Among ids such as 1.1 or A7, a 1.0 is meant as it is written.
-    mostly = floated.sum() > len(others) and not others.str.contains(r"^-?[0-9]+[.,][0-9]+$").any()
-    if mostly or others.str.contains(INTEGER).all():
-        ids = sheet[role] = ids.str.replace(FLOATED, "${1}")
-    rounded = ids.str.contains(r"^[0-9]([.,][0-9]+)?E\+[0-9]{2}$")
-    sheet.refuse(rounded, role, "is an id that a spreadsheet has rounded; export the column as text")
+        return False
+    return bool(ids.unique().str.contains(r"^\s|\s$|[.,]0+$|E\+").any())
+
+
+def _is_floated(columns: Iterable[pl.Series]) -> bool:
+    """Among ids such as 1.1 or A7, a 1.0 is meant as it is written."""
+    hashes, all_integers = [], True
+    for column in columns:
+        ids = column.str.strip_chars().unique().drop_nulls()
+        ids = ids.filter(~ids.str.to_lowercase().is_in([*GUEST_WORDS, ""]))
+        floated = ids.str.contains(FLOATED)
+        if ids.filter(~floated).str.contains(r"^-?[0-9]+[.,][0-9]+$").any():
+            return False
+        all_integers &= bool(ids.filter(~floated).str.contains(INTEGER).all())
+        hashes.append(pl.DataFrame({"id": ids.hash(), "floated": floated}))
+    distinct = pl.concat(hashes).unique()
+    return all_integers or 2 * distinct["floated"].sum() > len(distinct)
 
 
 def skip_guests(sheet: Sheet, guests: Collection[str] | None) -> None:
-    """Drop the rows that have no user. `guests` are the ids that mean that; None to look out for some."""
+    """Drop the rows that have no user. `guests` are the ids that mean that."""
     if guests:
         sheet.skip(sheet["user"].cast(pl.String).is_in(list(guests)), "no user")
     if sheet.from_file:
-        if guests is None and len(sheet.table) >= 1000:
-            _ask_about_guests(sheet)
         sheet.skip(sheet["user"].is_null(), "no user")
     else:
         sheet.refuse(sheet["user"].is_null(), "user", "is not an id")
 
 
-def _ask_about_guests(sheet: Sheet) -> None:
-    users = sheet["user"].alias("user")
+def ask_about_guests(file: Sequence[Sheet]) -> None:
+    def users() -> Iterator[pl.Series]:
+        return (sheet.peek("user") for sheet in file if sheet.part.rows)
+
+    rows = sum(sheet.part.rows + sheet.skipped.total() for sheet in file)
+    if rows < 1000 or not file[0].from_file:
+        return
     # An id with 1% of the rows is missing from a sample of this size less than once in 10^13 times.
-    distinct = users.sample(3000, with_replacement=True, seed=0).unique().sort()
-    for suspect in distinct.filter(distinct.cast(pl.String).str.to_lowercase().is_in(GUEST_WORDS)):
-        count = int((users == suspect).sum())
-        if count <= len(users) / 100:
+    samples = (ids.sample(3000, with_replacement=True, seed=0).unique() for ids in users())
+    suspects = {user for ids in samples for user in ids if str(user).lower() in GUEST_WORDS}
+    for suspect in sorted(suspects):
+        count = sum(int((ids == suspect).sum()) for ids in users())
+        if count <= rows / 100:
             continue
         # Many logs number their users from 0, so that id is suspect only if it dwarfs all others.
         if str(suspect) == "0":
-            busiest = users.filter(users != suspect).unique_counts().to_numpy().max(initial=0)
-            if count <= 5 * busiest:
+            counts = pl.concat(ids.filter(ids != suspect).value_counts() for ids in users()).group_by("user").sum()
+            if count <= 5 * counts["count"].to_numpy().max(initial=0):
                 continue
         raise InputError(
-            f"{sheet.source}: the user {quoted(suspect)} has {count:,} of {len(users):,} rows. Does it mark "
+            f"{file[0].source}: the user {quoted(suspect)} has {count:,} of {rows:,} rows. Does it mark "
             f"guests? If so, skip them with --guest {quoted(suspect)}; if it is a real user, pass --no-guests. "
             "In Python, give read_events guests=[...] or guests=[]."
         )

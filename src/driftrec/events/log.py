@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -12,15 +13,18 @@ from driftrec.errors import InputError, quoted
 from driftrec.events.columns import Choice, event_layout
 from driftrec.events.dimensions import CALENDAR, log_columns
 from driftrec.events.files import FileOptions
-from driftrec.events.ids import clean_ids, id_text, skip_guests
+from driftrec.events.ids import ask_about_guests, clean_ids, id_text, skip_guests, undo_spreadsheet
+from driftrec.events.numbering import Numbered
 from driftrec.events.numbers import clean_ratings, skip_returns
-from driftrec.events.sheet import OTHER, Sheet
+from driftrec.events.sheet import OTHER, Sheet, by_source, in_turn
 from driftrec.events.sources import Source, read_sheets
-from driftrec.events.times import clean_times
+from driftrec.events.spool import Spool
+from driftrec.events.times import clean_times, prepare_times
 
 log = logging.getLogger("driftrec")
 
 FIELDS = ("user", "item", "time", "rating", "event", "session")
+MOST_EVENTS = 2**31 - 1
 _SKIPS = {
     "no user": "with no user",
     "returns": "with a quantity of 0 or less",
@@ -30,9 +34,9 @@ _SKIPS = {
 
 @dataclass(frozen=True)
 class Events:
-    """A validated log, in time order."""
+    """A validated log, in time order. A long one lies in a temporary file."""
 
-    table: pl.DataFrame
+    rows: Spool
     """`user` and `item`, then whichever of `time` (epoch seconds), `rating`, `event` and `session` there are,
     and the columns of context that were asked for."""
     columns: dict[str, str]
@@ -40,24 +44,24 @@ class Events:
     skipped: dict[str, int]
     """How many rows were left out, by reason."""
 
+    @property
+    def table(self) -> pl.DataFrame:
+        """All of it, in memory."""
+        return self.rows[:]
+
     def __len__(self) -> int:
-        return len(self.table)
+        return len(self.rows)
 
     def __getitem__(self, rows: slice) -> "Events":
-        return Events(self.table[rows], self.columns, {})
+        return Events(self.rows.cut(rows) if rows.step is None else Spool.of([self.table[rows]]), self.columns, {})
+
+    @cached_property
+    def numbered(self) -> Numbered:
+        return Numbered(self.rows)
 
     def summary(self) -> dict[str, Any]:
         """Counts, the time span, and the shares of repeats and of tied timestamps."""
-        timed = "time" in self.table.columns
-        figures = self.table.select(
-            users=pl.col("user").n_unique(),
-            items=pl.col("item").n_unique(),
-            first_time=pl.col("time").min() if timed else None,
-            last_time=pl.col("time").max() if timed else None,
-            repeat_share=1 - pl.struct("user", "item").n_unique() / pl.len(),
-            tied_share=1 - pl.struct("user", "time").n_unique() / pl.len() if timed else None,
-        ).row(0, named=True)
-        return {"columns": self.columns, "events": len(self), "skipped": self.skipped} | figures
+        return {"columns": self.columns, "events": len(self), "skipped": self.skipped} | self.numbered.summary()
 
 
 def read_events(
@@ -92,8 +96,12 @@ def read_events(
         raise InputError("There are no events to read.")
     if guests is not None:
         guests = [id_text(guest, "guest") for guest in ([guests] if isinstance(guests, str | int) else guests)]
-    for sheet in sheets:
+    for role in ("user", "item", "session", "event", *(OTHER + name for name in wanted)):
+        undo_spreadsheet(sheets, role)
+    for sheet in in_turn(sheets):
         _clean(sheet, guests)
+    for file in by_source(sheets, "user") if guests is None else ():
+        ask_about_guests(file)
     timed = [sheet for sheet in sheets if "time" in sheet]
     if timed and (untimed := [sheet for sheet in sheets if "time" not in sheet]):
         raise InputError(
@@ -139,6 +147,8 @@ def _clean(sheet: Sheet, guests: Collection[Any] | None) -> None:
         if sheet[role].dtype == pl.Boolean or sheet[role].dtype.is_temporal():
             sheet[role] = sheet[role].cast(pl.String)
         clean_ids(sheet, role)
+    if "time" in sheet:
+        prepare_times(sheet)
 
 
 def _context_of(sheet: Sheet) -> list[str]:
@@ -146,9 +156,12 @@ def _context_of(sheet: Sheet) -> list[str]:
 
 
 def _joined(sheets: Sequence[Sheet]) -> Events:
-    tables = [sheet.table.select(*filter(sheet.__contains__, FIELDS), *_context_of(sheet)) for sheet in sheets]
-    table = pl.concat(tables, how="diagonal_relaxed").rename(lambda role: role.removeprefix(OTHER))
-    if "time" in table.columns and not table["time"].is_sorted():
-        table = table.sort("time", maintain_order=True)
+    for sheet in in_turn(sheets):
+        kept = sheet.table.select(*filter(sheet.__contains__, FIELDS), *_context_of(sheet))
+        sheet.table = kept.rename(lambda role: role.removeprefix(OTHER))
+    rows = Spool([sheet.part for sheet in sheets])
+    if len(rows) > MOST_EVENTS:
+        raise InputError(f"A log may have {MOST_EVENTS:,} events. Split it, and train with --resume.")
     columns = {role.removeprefix(OTHER): name for sheet in reversed(sheets) for role, name in sheet.columns.items()}
-    return Events(table, columns, dict(sum((sheet.skipped for sheet in sheets), Counter())))
+    skipped = dict(sum((sheet.skipped for sheet in sheets), Counter()))
+    return Events(rows.sorted_by("time") if "time" in rows.columns else rows, columns, skipped)

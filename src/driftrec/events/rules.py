@@ -12,6 +12,7 @@ import msgspec
 import polars as pl
 
 from driftrec.errors import InputError, SettingError, quoted
+from driftrec.events.spool import Spool
 
 _DISLIKES = re.compile(r"dislike[ds]?|thumbs?down|downvoted?|notinterested|hide|hidden|block(ed)?")
 _NEGATIVE = re.compile(
@@ -105,19 +106,17 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return not self.repeats and self.meaning(event_type) is Meaning.POSITIVE
         return event_type is not None and type_key(event_type) in map(type_key, self.exclude_events)
 
-    def tally(self, table: pl.DataFrame) -> list[dict[str, Any]]:
+    def tally(self, rows: Spool) -> list[dict[str, Any]]:
         """How many events of each type have each meaning, most first."""
-        rated = self.min_rating is not None and "rating" in table.columns
-        if not rated and "event" not in table.columns:
-            return [{"event": None, "counts_as": Meaning.POSITIVE.value, "events": len(table)}]
-        groups = (
-            table.with_columns(
-                kind=pl.col("event").cast(pl.String) if "event" in table.columns else None,
-                low=(pl.col("rating") < self.min_rating).fill_null(False) if rated else False,
-            )
-            .group_by("kind", "low")
-            .len()
-        )
+        rated = self.min_rating is not None and "rating" in rows.columns
+        if not rated and "event" not in rows.columns:
+            return [{"event": None, "counts_as": Meaning.POSITIVE.value, "events": len(rows)}]
+        keys = {
+            "kind": pl.col("event").cast(pl.String) if "event" in rows.columns else None,
+            "low": (pl.col("rating") < self.min_rating).fill_null(False) if rated else False,
+        }
+        parts = (table.with_columns(**keys).group_by(*keys).len() for table in rows.parts("event", "rating"))
+        groups = pl.concat(parts).group_by(*keys).sum()
         counts: dict[tuple[str | None, Meaning], int] = {}
         for name, low, count in groups.sort("len", "kind", descending=[True, False]).rows():
             meaning = self.meaning(name)
@@ -142,14 +141,14 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def only_positives(self, table: pl.DataFrame) -> pl.DataFrame:
         return table.filter(self.are_positive(table))
 
-    def require_positives(self, table: pl.DataFrame) -> list[dict[str, Any]]:
+    def require_positives(self, rows: Spool) -> list[dict[str, Any]]:
         """The tally of a log that is all there is to learn from. Raises if these rules make no sense for it."""
         for rule, column in ((self.min_rating, "rating"), (self.event_types, "event")):
-            if rule is not None and column not in table.columns:
+            if rule is not None and column not in rows.columns:
                 raise InputError(
                     f"Events are to be chosen by {column}, but have no such column. Name it with --{column}."
                 )
-        tally = self.tally(table)
+        tally = self.tally(rows)
         found = {type_key(row["event"]): row["event"] for row in tally if row["event"]}
         if not positives(tally):
             absent = [name for name in self.event_types or () if type_key(name) not in found]

@@ -1,13 +1,14 @@
-"""One table on its way in, which remembers where each row came from."""
+"""Tables on their way in, which remember where each row came from."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from driftrec.errors import InputError, quoted
 from driftrec.events.columns import Layout, column_meant, find_column
+from driftrec.events.spool import Part, Shelf
 
 OTHER = "other:"  # the prefix of columns that have no role
 
@@ -17,11 +18,25 @@ class Sheet:
     source: str
     table: pl.DataFrame  # a column for each role, and `row`
     columns: dict[str, str]  # the name that the source gives each role
-    place: Callable[[int], str]  # a value of `row` as the user would look it up
+    unit: str  # of `row`, which is as the user would look it up
     from_file: bool = True
     typed: bool = False  # If not, all values are text, as someone may have typed them.
     skip_bad_rows: bool = False
     skipped: Counter[str] = field(default_factory=Counter)
+    part: Part = field(init=False)  # its rows, while they are put away
+
+    def put_away(self, shelf: Shelf) -> "Sheet":
+        self.part = shelf.keep(self.table) if self.from_file else Part.of(self.table)
+        self.table = self.part.table
+        return self
+
+    def peek(self, role: str) -> pl.Series:
+        """A column, while it is put away."""
+        return self.part.load(role)[role]
+
+    def where(self, index: int, role: str | None) -> str:
+        column = "" if role is None else f", column {quoted(self.columns[role])}"
+        return f"{self.source}, {self.unit} {self['row'][index]}{column}"
 
     def __getitem__(self, role: str) -> pl.Series:
         return self.table[role]
@@ -44,15 +59,14 @@ class Sheet:
         if self.skip_bad_rows or not rows.any():
             return self.skip(rows, "unreadable")
         first, count = rows.arg_true()[0], int(rows.sum())
-        where = f"{self.source}, {self.place(self['row'][first])}"
         if role is not None:
             value = self[role][first]
             shown = "an empty value" if value in (None, "") else quoted(value)
-            where, problem = f"{where}, column {quoted(self.columns[role])}", f"{shown} {problem}"
-        others = f" So are {count - 1:,} more." if count > 1 else ""
+            problem = f"{shown} {problem}"
+        others = f" So are at least {count - 1:,} more." if count > 1 else ""
         raise InputError(
-            f"{where}: {problem}. The row is unreadable.{others} Correct the data, or skip and count such "
-            "rows with --skip-bad-rows (skip_bad_rows=True in read_events or read_items)."
+            f"{self.where(first, role)}: {problem}. The row is unreadable.{others} Correct the data, or skip and "
+            "count such rows with --skip-bad-rows (skip_bad_rows=True in read_events or read_items)."
         )
 
     def replace(self, role: str, parsed: pl.Series, bad: pl.Series, problem: str) -> None:
@@ -62,10 +76,31 @@ class Sheet:
         self.table = self.table.drop(role).rename({"parsed": role})
 
 
+def in_turn(sheets: Iterable[Sheet]) -> Iterator[Sheet]:
+    """Each with its rows at hand, which are then put away again."""
+    shelf = Shelf()
+    for sheet in sheets:
+        sheet.table = sheet.part.load()
+        yield sheet
+        sheet.put_away(shelf)
+
+
+def by_source(sheets: Iterable[Sheet], role: str) -> Iterable[list[Sheet]]:
+    """Those that have the role, file by file. Whatever depends on a whole column is decided once for a file."""
+    groups: dict[str, list[Sheet]] = {}
+    for sheet in sheets:
+        if role in sheet:
+            groups.setdefault(sheet.source, []).append(sheet)
+    return groups.values()
+
+
 def select(
-    source: str, names: Sequence[str], fetch: Callable[[int], pl.Series], layout: Layout
+    source: str, names: Sequence[str], fetch: Callable[[int], pl.Series], layout: Layout, rows: int | pl.Series
 ) -> tuple[pl.DataFrame, dict[str, str]]:
-    """The columns that the layout wants, named by role, and the names that they had."""
+    """The columns that the layout wants, named by role, and the names that they had.
+
+    `rows` is the number of each row, or of the first.
+    """
     positions = layout.assign(names, source)
     for name, needed in layout.context.items():
         if found := find_column(name, names, source) if needed else column_meant(name, names):
@@ -74,7 +109,8 @@ def select(
     if layout.keeps_others:
         positions |= {OTHER + name: k for k, name in enumerate(names) if name and k not in positions.values()}
     table = pl.DataFrame({role: fetch(k) for role, k in positions.items()})
-    return table.with_row_index("row"), columns
+    numbers = pl.int_range(rows, rows + len(table)) if isinstance(rows, int) else rows
+    return table.with_columns(row=numbers), columns
 
 
 def blank(values: pl.Series) -> pl.Series:

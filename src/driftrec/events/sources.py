@@ -16,6 +16,7 @@ from driftrec.events.dimensions import value_text
 from driftrec.events.files import FileOptions, read_file
 from driftrec.events.ids import id_text
 from driftrec.events.sheet import OTHER, Sheet, select
+from driftrec.events.spool import Shelf
 
 Source: TypeAlias = Any
 """A path or several; a Polars, pandas or Arrow table; a dict of columns; or dicts, one for each row."""
@@ -24,6 +25,12 @@ TABLE = "the table"
 
 
 def read_sheets(source: Source, layout: Layout, options: FileOptions) -> list[Sheet]:
+    """They are put away."""
+    shelf = Shelf()
+    return [sheet.put_away(shelf) for sheet in _sheets(source, layout, options)]
+
+
+def _sheets(source: Source, layout: Layout, options: FileOptions) -> Iterable[Sheet]:
     if isinstance(source, str | os.PathLike):
         source = [source]
     if isinstance(source, pl.LazyFrame):
@@ -37,7 +44,7 @@ def read_sheets(source: Source, layout: Layout, options: FileOptions) -> list[Sh
         return [_from_columns(source, layout, options)]
     parts = list(source) if isinstance(source, Iterable) else [source]
     if all(isinstance(part, str | os.PathLike) for part in parts):
-        return [sheet for path in _paths(parts) for sheet in read_file(path, layout, options)]
+        return (sheet for path in _paths(parts) for sheet in read_file(path, layout, options))
     if all(isinstance(part, Mapping) for part in parts):
         return _from_records(parts, layout, options)
     raise InputError(
@@ -58,14 +65,14 @@ def _paths(given: Sequence[Any]) -> list[str]:
 
 def _sheet(names: Sequence[str], fetch: Any, layout: Layout, options: FileOptions, first: int = 0) -> Sheet:
     try:
-        table, columns = select(TABLE, names, fetch, layout)
+        table, columns = select(TABLE, names, fetch, layout, first)
     except UnicodeEncodeError as error:
         raise InputError(f"The table holds {quoted(error.object)}, which is not valid Unicode.") from None
     for role in [role for role, dtype in table.schema.items() if dtype == pl.Object]:
         name = role.removeprefix(OTHER)
         texts = [value_text(value, name) if name in layout.context else _as_text(value, role) for value in table[role]]
         table = table.with_columns(pl.Series(role, texts, pl.String))
-    return Sheet(TABLE, table, columns, lambda row: f"index {first + row}", False, True, options.skip_bad_rows)
+    return Sheet(TABLE, table, columns, "index", False, True, options.skip_bad_rows)
 
 
 def _from_columns(columns: Mapping[Any, Any], layout: Layout, options: FileOptions, first: int = 0) -> Sheet:

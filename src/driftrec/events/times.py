@@ -3,12 +3,13 @@
 import datetime
 import numbers
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from driftrec.errors import InputError, SettingError, quoted
-from driftrec.events.sheet import Sheet
+from driftrec.events.sheet import Sheet, by_source, in_turn
 
 LARGEST_SECONDS = 1e11  # The year 5138. A larger number is in a smaller unit.
 LARGEST_NUMBER = 1e20
@@ -52,46 +53,95 @@ def time_text(time: float) -> str:
 
 
 def clean_times(sheets: Sequence[Sheet], time_format: str | None) -> None:
-    """Parse each sheet's `time`. Whether days or months come first is decided once, for all of them."""
-    readings = [_readings(sheet, time_format) for sheet in sheets]
-    only = [sum(int((pair[k].is_not_null() & pair[1 - k].is_null()).sum()) for pair in readings) for k in (0, 1)]
-    for sheet, (day_first, month_first) in zip(sheets, readings, strict=True):
-        differ = day_first.ne_missing(month_first)
+    """Parse each sheet's `time`. What numbers count is decided once for a file, and whether days or months come first
+    once for all of them."""
+    numberings = {file[0].source: _Numbering.of(file) for file in by_source(sheets, "time")}
+    only, doubtful = [0, 0], []
+    for sheet in in_turn(sheets):
+        pair = _readings(sheet, time_format, numberings[sheet.source])
+        if pair[0].null_count() or pair[0].ne_missing(pair[1]).any():
+            only = [only[k] + int((pair[k].is_not_null() & pair[1 - k].is_null()).sum()) for k in (0, 1)]
+            sheet["day first"], sheet["month first"] = pair
+            doubtful.append(sheet)
+        else:
+            sheet["time"] = pair[0]
+    for sheet in in_turn(doubtful):
+        differ = sheet["day first"].ne_missing(sheet["month first"])
         if bool(only[0]) == bool(only[1]) and differ.any():
             first = differ.arg_true()[0]
-            value = sheet["time"][first]
             cause = "some dates have the day first and others the month" if only[0] else "every date fits both"
             raise InputError(
-                f"{sheet.source}, {sheet.place(sheet['row'][first])}, column {quoted(sheet.columns['time'])}: "
-                f"does {quoted(value)} have the day or the month first? In this column {cause}. Give the format "
-                'with --time-format (time_format= in Python): "day-first", "month-first", or one such as "%d/%m/%Y".'
+                f"{sheet.where(first, 'time')}: does {quoted(sheet['time'][first])} have the day or the month first? "
+                f"In this column {cause}. Give the format with --time-format (time_format= in Python): "
+                '"day-first", "month-first", or one such as "%d/%m/%Y".'
             )
-        times = month_first if only[1] else day_first
+        times = sheet["month first" if only[1] else "day first"]
+        sheet.table = sheet.table.drop("day first", "month first")
         expected = f"in the format {quoted(time_format)}" if time_format else "that is known without --time-format"
         sheet.replace("time", times, times.is_null(), f"is not a time {expected}")
 
 
-def _readings(sheet: Sheet, time_format: str | None) -> tuple[pl.Series, pl.Series]:
-    """The times if days come first, and if months do. Nulls mark what cannot be read that way."""
+def prepare_times(sheet: Sheet) -> None:
+    """Join a day to its time, and add the column `number`: each time that is written as one."""
     if "date" in sheet:
         _join_date(sheet)
-    raw, name = sheet["time"], sheet.columns["time"]
-    if raw.dtype in (pl.Datetime, pl.Date):
-        return (times := _epoch(raw)), times
+    raw = sheet["time"]
     if raw.dtype.is_nested() or raw.dtype in (pl.Boolean, pl.Binary):
-        raise InputError(f"{sheet.source}: column {quoted(name)} holds {raw.dtype}. Choose another with --time.")
+        name = quoted(sheet.columns["time"])
+        raise InputError(f"{sheet.source}: column {name} holds {raw.dtype}. Choose another with --time.")
+    if raw.dtype in (pl.Datetime, pl.Date):
+        return
+    raw = raw if raw.dtype.is_numeric() else raw.cast(pl.String)
+    if (values := _numbers(raw)).null_count() > raw.null_count():
+        values = _numbers(raw.str.strip_chars().str.replace(",", "."))
+    sheet["number"] = values
+
+
+class _Numbering(NamedTuple):
+    """What a file's whole column says of the numbers in it."""
+
+    among_dates: bool = False
+    telling: pl.Series | None = None
+    """A few of them, with which any others are scaled as they would be with all."""
+
+    @classmethod
+    def of(cls, file: Sequence[Sheet]) -> "_Numbering":
+        if "number" not in file[0]:
+            return cls()
+        counts = [(sheet.peek("number").count(), sheet.part.rows) for sheet in file]
+        among_dates = 2 * sum(count for count, _ in counts) <= sum(rows for _, rows in counts) and any(
+            sheet.peek("time").count() > count for sheet, (count, _) in zip(file, counts, strict=True)
+        )
+        if len(file) == 1:
+            return cls(among_dates)
+        telling = []
+        for sheet in file:
+            values = cls(among_dates).plausible(sheet.peek("number")).drop_nulls()
+            odd = values % 1 > 0 if (packed := _packed(values)) is None else packed.is_null()
+            telling += [values.min(), values.max(), *values.filter(odd).head(1)]
+        return cls(among_dates, pl.Series(telling, dtype=pl.Float64))
+
+    def plausible(self, values: pl.Series) -> pl.Series:
+        """Among dates, a small number is a mistake."""
+        return (values.set(values < 1e8, None) if self.among_dates else values).fill_nan(None)
+
+    def seconds(self, values: pl.Series, name: str) -> pl.Series:
+        values = self.plausible(values)
+        return _scaled(values if self.telling is None else pl.concat([values, self.telling]), name)[: len(values)]
+
+
+def _readings(sheet: Sheet, time_format: str | None, numbering: _Numbering) -> tuple[pl.Series, pl.Series]:
+    """The times if days come first, and if months do. Nulls mark what cannot be read that way."""
+    raw = sheet["time"]
+    if "number" not in sheet:
+        return (times := _epoch(raw)), times
+    values, sheet.table = sheet["number"], sheet.table.drop("number")
     if time_format not in (None, "day-first", "month-first"):
         return (times := _formatted(raw.cast(pl.String).str.strip_chars(), str(time_format))), times
-    if not raw.dtype.is_numeric():
-        raw = raw.cast(pl.String)
-    if (values := _numbers(raw)).null_count() == raw.null_count():
-        return (times := _scaled(values, name)), times
-    text = raw.str.strip_chars()
-    values = _numbers(text.str.replace(",", "."))
-    if values.count() > len(values) / 2:
-        times = _scaled(values, name)
-    else:  # Among dates, a small number is a mistake.
-        times = _scaled(values.set(values < 1e8, None), name)
+    times = numbering.seconds(values, sheet.columns["time"])
+    if values.null_count() == raw.null_count():
+        return times, times
+    text = raw.cast(pl.String).str.strip_chars()
     for iso in _ISO:
         if text.head(100).str.to_datetime(iso, strict=False).count():
             times = times.fill_null(_formatted(text, iso).set(~text.str.contains(r"^\d{4}-"), None))
@@ -125,17 +175,26 @@ def _numbers(raw: pl.Series) -> pl.Series:
     return raw.cast(pl.Float64, strict=False)
 
 
+def _extent(values: pl.Series) -> tuple[Any, ...]:
+    return values.min(), values.max()
+
+
+def _packed(values: pl.Series) -> pl.Series | None:
+    """The times, if all lie where 20240131 or 20240131235959 would. Null where one is no date."""
+    low, high = _extent(values)
+    for digits, packed in ((1, "%Y%m%d"), (10**6, "%Y%m%d%H%M%S")):
+        if low is not None and low >= 1990_01_01 * digits and high < 2100_00_00 * digits:
+            return _formatted(values.cast(pl.Int64).cast(pl.String), packed)
+    return None
+
+
 def _scaled(values: pl.Series, name: str) -> pl.Series:
     """Seconds from numbers: counts since 1970 in any unit, 20240131, or a spreadsheet's days."""
-    values = values.fill_nan(None)
-    low, high = values.to_frame("x").select(low=pl.col("x").min(), high=pl.col("x").max()).row(0)
+    low, high = _extent(values)
     if low is None:
         return values
-    for digits, packed in ((1, "%Y%m%d"), (10**6, "%Y%m%d%H%M%S")):
-        if low >= 1990_01_01 * digits and high < 2100_00_00 * digits:
-            times = _formatted(values.cast(pl.Int64).cast(pl.String), packed)
-            if times.null_count() == values.null_count():
-                return times
+    if (times := _packed(values)) is not None and times.null_count() == values.null_count():
+        return times
     if low > 30_000 and high < 70_000 and ("date" in name.lower() or (values % 1 > 0).any()):
         return ((values - SPREADSHEET_EPOCH) * 86_400).round(3)
     if max(-low, high) < LARGEST_SECONDS:

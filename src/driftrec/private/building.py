@@ -64,9 +64,11 @@ def build_pack(
     check_activities(given)
     catalogue = None if items is None else as_catalogue(items)
     published(catalogue, keep, [])  # A mistyped column is refused before the long work.
-    table = None if events is None else as_events(events).table.with_columns(pl.col("item").cast(pl.String))
-    if table is not None:
-        rules.require_positives(table)
+    table = None
+    if events is not None:
+        rows = as_events(events).rows
+        rules.require_positives(rows)
+        table = rows[:].with_columns(pl.col("item").cast(pl.String))
     named = {name: _of_sequences(table, name, spec.min_users) for name in id_texts(sequences, "event type")}
     if catalogue is not None:
         named |= _of_columns(catalogue, groups) | _of_vectors(catalogue, images, image_model, titles, text_model)

@@ -63,9 +63,9 @@ async def _found(holdings: Holdings, origin: Origin) -> None:
     if catalogue := origin.items and origin.items():
         await write(Stock.of(catalogue))
     if origin.events:
-        table = origin.events(main.engine.dimensions).table
-        main.engine.check_table(table)
-        for events in _batches(table):
+        rows = origin.events(main.engine.dimensions).rows
+        main.engine.check_log(rows)
+        for events in (batch for table in rows.parts() for batch in _batches(table)):
             await write(events)
     holdings.replicas[MAIN] = main
     await holdings.catch_up(main)

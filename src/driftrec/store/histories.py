@@ -11,6 +11,7 @@ from driftrec.store.vocabulary import ABSENT
 CHUNK_BITS = 2
 CHUNK = 1 << CHUNK_BITS  # events; larger chunks waste memory on short histories, smaller ones slow the walk back
 LAST_SECOND = 2**32 - 1
+GROUP = 1 << 20
 
 
 class Event(State):
@@ -143,6 +144,10 @@ class Histories(State):
         found = np.empty(self.lengths[users].sum(), np.int64)
         self._list_positions(users.astype(np.int64), found)
         return found
+
+    def in_groups(self, users: Array) -> list[Array]:
+        """So that each group has about `GROUP` events."""
+        return np.split(users, np.flatnonzero(np.diff(np.cumsum(self.lengths[users]) // GROUP)) + 1)
 
     def everything(self) -> Held:
         users = np.arange(self.users.size, dtype=np.int32)
