@@ -1,17 +1,44 @@
 """A real server in a process of its own, on loopback. The tests use this too."""
 
+import contextlib
+import ctypes
+import fcntl
 import json
 import os
 import re
+import socket
+import struct
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import httpx
 
 ADMIN, APP = "an-admin-key-for-tests", "an-application-key-for-tests"
 KEYS = {"DRIFTREC_ADMIN_KEY": ADMIN, "DRIFTREC_APP_KEY": APP}
+
+
+NETWORK, SET_FLAGS, UP = 0x40000000, 0x8914, 1  # Linux's CLONE_NEWNET, SIOCSIFFLAGS and IFF_UP
+
+
+@contextlib.contextmanager
+def loopback_only():
+    """Puts this thread, and whatever it starts, in a network of its own. Raises PermissionError unless it is root's."""
+    if [name for _, name in socket.if_nameindex()] == ["lo"]:
+        yield
+        return
+    system = ctypes.CDLL(None, use_errno=True)
+    with Path("/proc/thread-self/ns/net").open() as before:
+        if system.unshare(NETWORK):
+            raise OSError(ctypes.get_errno(), "cannot make a network namespace")
+        try:
+            with socket.socket() as handle:
+                fcntl.ioctl(handle, SET_FLAGS, struct.pack("16sH22x", b"lo", UP))
+            yield
+        finally:
+            system.setns(before.fileno(), NETWORK)
 
 
 def until(condition, seconds=60):

@@ -1,4 +1,7 @@
+import contextlib
 import os
+import subprocess
+import sys
 
 # In tests, a kernel that indexes out of bounds raises. Commands that tests start inherit this.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
@@ -8,6 +11,7 @@ from hypothesis import settings
 
 import driftrec
 from benchmarks import browser
+from benchmarks.servers import loopback_only
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -38,6 +42,32 @@ def shop():
 def chromium():
     with browser.chromium() as running:
         yield running
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(line, fails=False):
+        done = subprocess.run(
+            [sys.executable, "-m", "driftrec", *line.split()], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert (done.returncode != 0) == fails, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr if fails else done.stdout
+
+    return run
+
+
+@pytest.fixture
+def isolated():
+    """Ray is only ever started where there is no network but loopback."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(loopback_only())
+        except PermissionError:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip("It takes a network namespace: run as root, or see Tests in docs/architecture.md")
+        yield
 
 
 @pytest.fixture

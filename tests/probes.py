@@ -1,7 +1,9 @@
 """Ways of looking at a recommender that several test files use."""
 
+import contextlib
 import os
 
+import polars as pl
 import pytest
 from hypothesis import strategies as st
 
@@ -64,3 +66,23 @@ def learn_singly(recommender, table):
         context = {name: row.pop(name) for name in recommender.model.dimensions if name in row}
         recommender.learn_one(**row, context=context)
     return recommender
+
+
+def holders(folder, *texts):
+    """The files that hold any of these, compressed or not."""
+
+    def content(path):
+        with contextlib.suppress(FileNotFoundError):
+            return path.read_bytes() + (b"".join(pl.read_parquet(path)["body"]) if path.suffix == ".parquet" else b"")
+        return b""
+
+    return {
+        path.name for path in folder.rglob("*") if path.is_file() and any(t.encode() in content(path) for t in texts)
+    }
+
+
+def flattened(value):
+    """The leaves of a report, without its speeds."""
+    if isinstance(value, dict):
+        return flattened([list(pair) for pair in value.items() if pair[0] != "events_per_second"])
+    return [leaf for each in value for leaf in flattened(each)] if isinstance(value, list | tuple) else [value]

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import xxhash
 from msgspec import Struct
 
 from driftrec.errors import DriftrecError
+
+FORWARDED = "driftrec-shard"  # a header, on an answer that came from another shard than the one that was asked
 
 
 class ServiceError(DriftrecError):
@@ -14,9 +17,26 @@ class ServiceError(DriftrecError):
         super().__init__(message)
         self.status = status
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ServiceError, (self.status, str(self))
+
+
+def shard_of(user: str, shards: int) -> int:
+    """Each shard owns an equal range of hashes."""
+    return xxhash.xxh3_64_intdigest(user.encode()) * shards >> 64
+
+
+class ShardMap(Struct):
+    """Each shard's listener, or null while it is down. It is empty for a single server.
+
+    A user's shard is XXH3-64 of their id in UTF-8, times the number of shards, over 2^64, rounded down.
+    """
+
+    urls: list[str | None]
+
 
 class Problem(Struct):
-    """Why a request was refused. Nothing of it was stored."""
+    """Why a request was refused. Unless the status is 504, nothing of it was stored."""
 
     error: str
 
@@ -111,6 +131,17 @@ class ExperimentStats(Struct):
     variants: list[VariantStats]
 
 
+class ShardStats(Struct):
+    """`events` and `users` are its own. `unsent` is how many of its examples some other shard still lacks."""
+
+    shard: int
+    url: str
+    process: int
+    events: int
+    users: int
+    unsent: int
+
+
 class Stats(Struct):
     """`events` counts all that were ever accepted. The first of `models` is the one that serves."""
 
@@ -127,6 +158,7 @@ class Stats(Struct):
     problems: dict[str, str]
     models: list[ModelStats]
     experiment: ExperimentStats | None
+    shards: list[ShardStats] = []
 
 
 class Second(Struct):

@@ -1,5 +1,6 @@
 """A client of `driftrec serve`. It needs the `client` extra."""
 
+import contextlib
 import datetime
 import time
 import uuid
@@ -8,7 +9,19 @@ from typing import Any, NotRequired, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 import msgspec
 
-from driftrec.answers import Accepted, Found, Listed, Listing, Problem, Reasons, ServiceError, Stats
+from driftrec.answers import (
+    FORWARDED,
+    Accepted,
+    Found,
+    Listed,
+    Listing,
+    Problem,
+    Reasons,
+    ServiceError,
+    ShardMap,
+    Stats,
+    shard_of,
+)
 from driftrec.errors import needs_extra
 
 with needs_extra("client", "The client"):
@@ -16,6 +29,7 @@ with needs_extra("client", "The client"):
 
 __all__ = ["Client", "Event", "Listed", "Reasons", "ServiceError", "Stats"]
 
+MAP_LASTS = 60  # seconds before the shards' addresses may be asked for again
 FIRST_WAIT = 0.25  # seconds before a retry, doubled each time
 
 Id: TypeAlias = str | int
@@ -65,6 +79,8 @@ class Client:
     def __init__(self, url: str, key: str, *, timeout: float = 30.0, retries: int = 4) -> None:
         headers = {"authorization": f"Bearer {key.strip()}", "content-type": "application/json"}
         self._http, self._retries = httpx.Client(base_url=url, headers=headers, timeout=timeout), retries
+        self._shards: list[str | None] = []
+        self._mapped_at = -float("inf")
 
     def __enter__(self) -> Self:
         return self
@@ -77,15 +93,25 @@ class Client:
 
     def request(self, method: str, path: str, body: Any = None, **query: Any) -> bytes:
         """Any route's answer. Raises `ServiceError` unless it succeeds."""
+        return self._request(method, path, body, query, [])
+
+    def _request(self, method: str, path: str, body: Any, query: dict[str, Any], users: list[Any]) -> bytes:
+        """It goes first to the shard that owns its users, if they have one."""
+        shards = self._shards
+        owners = {shard_of(str(user), len(shards)) for user in users} if shards else set()
+        url = (shards[owners.pop()] if len(owners) == 1 else None) or ""
         content = None if body is None else msgspec.json.encode(body, enc_hook=_plain)
         for attempt in range(self._retries + 1):
             time.sleep(FIRST_WAIT * 2 ** (attempt - 1) if attempt else 0)
             try:
-                response = self._http.request(method, path, content=content, params=query)
+                response = self._http.request(method, url + path, content=content, params=query)
             except httpx.TransportError as error:
+                url, self._shards = "", [] if url else self._shards
                 failure = ServiceError(0, f"There is no answer from {self._http.base_url}: {error}")
                 continue
             if response.is_success:
+                if FORWARDED in response.headers and time.monotonic() - self._mapped_at > MAP_LASTS:
+                    self._learn_shards()
                 return response.content
             try:
                 cause = msgspec.json.decode(response.content, type=Problem).error
@@ -96,8 +122,22 @@ class Client:
                 break
         raise failure
 
+    def _learn_shards(self) -> None:
+        """Only a client that was given a shard's own address uses the others: behind a proxy, they are private."""
+        self._mapped_at, base = time.monotonic(), self._http.base_url
+        with contextlib.suppress(ServiceError):
+            given = self._call(ShardMap, "GET", "/v1/shards").urls
+            here = ("0.0.0.0", "::", *["127.0.0.1"] * (base.host == "localhost"))
+            urls = [
+                url and (str(at.copy_with(host=base.host)) if (at := httpx.URL(url)).host in here else url)
+                for url in given
+            ]
+            self._shards = urls if str(base).rstrip("/") in urls else []
+
     def _call(self, kind: type[Answer], method: str, path: str, body: Any = None, **query: Any) -> Answer:
-        return msgspec.json.decode(self.request(method, path, body, **query), type=kind)
+        rows = body if isinstance(body, list) else [body or {}]
+        users = [row["user"] for row in rows if row.get("user") is not None] if self._shards else []
+        return msgspec.json.decode(self._request(method, path, body, query, users), type=kind)
 
     def send(self, events: Iterable[Event | Mapping[str, Any]]) -> int:
         """Post one batch of up to 10,000 events. Those without an `id` get one, so that no retry counts twice.

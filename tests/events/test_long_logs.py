@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from probes import ids
+from probes import flattened, ids
 
 from driftrec import InputError, Recommender, evaluate, follow, read_events, read_items
 from driftrec.events import spool, texts
@@ -127,12 +127,6 @@ def test_training_and_resuming_give_one_model(clicks, shop):
 
     whole, parts = both_ways(lists)
     assert whole == parts and whole[0] == (1700, 1300)
-
-
-def flattened(value):
-    if isinstance(value, dict):
-        return flattened([list(pair) for pair in value.items() if pair[0] != "events_per_second"])
-    return [leaf for each in value for leaf in flattened(each)] if isinstance(value, list | tuple) else [value]
 
 
 @pytest.mark.xdist_group("markov")

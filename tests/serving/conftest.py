@@ -1,6 +1,4 @@
 import contextlib
-import subprocess
-import sys
 
 import pytest
 
@@ -17,19 +15,6 @@ def serve(tmp_path):
             return stack.enter_context(Server(tmp_path / folder, *chosen, *arguments, **options))
 
         yield start
-
-
-@pytest.fixture
-def command(tmp_path):
-    def run(line, fails=False):
-        done = subprocess.run(
-            [sys.executable, "-m", "driftrec", *line.split()], cwd=tmp_path, capture_output=True, text=True
-        )
-        assert (done.returncode != 0) == fails, done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stderr if fails else done.stdout
-
-    return run
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,8 @@ import threading
 import time
 
 import httpx
-import polars as pl
 import pytest
+from probes import holders
 
 import driftrec
 from benchmarks.servers import until
@@ -27,19 +27,6 @@ def lists_of(events, model="markov", users=USERS):
     for event in events:
         library.learn_one(**{name: value for name, value in event.items() if name != "id"})
     return {user: library.recommend(user) for user in users}
-
-
-def holders(folder, *texts):
-    """The files that hold any of these, compressed or not."""
-
-    def content(path):
-        with contextlib.suppress(FileNotFoundError):
-            return path.read_bytes() + (b"".join(pl.read_parquet(path)["body"]) if path.suffix == ".parquet" else b"")
-        return b""
-
-    return {
-        path.name for path in folder.rglob("*") if path.is_file() and any(t.encode() in content(path) for t in texts)
-    }
 
 
 def test_kills_under_load_lose_nothing(serve):

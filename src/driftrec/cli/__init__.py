@@ -32,6 +32,7 @@ for command in (
     serve.restore,
     serve.export,
     serve.rebuild,
+    serve.reshard,
     pack.pack,
     figures.figures,
     inspect.inspect,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from driftrec.cli.options import (
+    Cluster,
     EventFiles,
     EventTypes,
     EventWeights,
@@ -50,6 +51,7 @@ class Testing:
     items: Items = None
     seed: Seed = 0
     jobs: Annotated[int | None, Option(min=1, metavar="N", help="Models at once. By default, one a core.")] = None
+    cluster: Cluster = None
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with tables and plots.")] = None
     json: Json = False
 
@@ -68,7 +70,7 @@ class Testing:
         options |= {"n": list(map(int, lengths)), "event_types": self.event_type or None}
         options |= {"event_weights": weights_of(self.event_weight)}
         Options.of(**options)
-        return options | {"jobs": self.jobs}
+        return options | {"jobs": self.jobs, "cluster": self.cluster}
 
     def finish(self, report: "Report", events: list[str]) -> None:
         """Say what the reader of the figures should know, and write the page."""

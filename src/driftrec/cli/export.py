@@ -1,19 +1,25 @@
 """Writes lists: for the eye, as JSON, or as a file for other programs."""
 
+import json
 import sys
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import polars as pl
 
-from driftrec.cli.terminal import bold, note, plain, print_json, print_table
+from driftrec.cli.terminal import bold, note, plain, print_table
 from driftrec.engine.atomic import replacing
 from driftrec.engine.recommender import Recommendation, Recommender
 from driftrec.errors import InputError
 
 FORMS = ("csv", "tsv", "jsonl", "json", "parquet")
 _FIELDS = {"rank": pl.Int64, "item": pl.String, "score": pl.Float64, "source": pl.String}
+
+Block: TypeAlias = tuple[list[str], pl.DataFrame]
+"""Some owners, and a table of their lists, whose first column names them; or no owners, and one list."""
 
 
 def form_of(output: Path | None, json: bool, otherwise: str | None) -> str | None:
@@ -75,39 +81,55 @@ def _why(row: dict[str, Any]) -> str:
     return f"{causes} ({parts})" if causes else parts
 
 
-def write(
-    recommender: Recommender, table: pl.DataFrame, owners: list[str], output: Path | None, form: str | None
-) -> None:
-    """`table` holds the lists of `owners`, named in its first column, or one list if there are no owners."""
-    table = _titled(table.cast({"item": pl.String}), recommender)
+def write(recommender: Recommender, blocks: Iterable[Block], output: Path | None, form: str | None) -> None:
+    titles, rows = _Titles(recommender), 0
+
+    def finished() -> Iterator[Block]:
+        nonlocal rows
+        for owners, table in blocks:
+            rows += len(table)
+            yield owners, titles.added(table.cast({"item": pl.String}))
+
     if form is None:
-        for number, found in enumerate(_grouped(table, owners)):
+        for number, found in enumerate(each for block in finished() for each in _grouped(*block)):
             _show(found, recommender, first=number == 0)
-    elif output is None and form == "json":
-        print_json(_grouped(table, owners))
     elif output is None:
-        # A terminal gets escapes written out; a pipe gets the values whole.
-        for block in range(0, max(len(table), 1), 100_000):
-            text = _inert(table[block : block + 100_000]).write_csv(include_header=block == 0)
-            sys.stdout.write("\n".join(map(plain, text.split("\n"))) if sys.stdout.isatty() else text)
+        for part in _encoded(finished(), form, indent=2):
+            # A terminal gets escapes written out; a pipe gets the values whole.
+            sys.stdout.write("\n".join(map(plain, part.split("\n"))) if sys.stdout.isatty() else part)
     else:
         try:
             with replacing(output) as draft:
-                _write_file(table, owners, draft, form)
+                _write_file(finished(), draft, form)
         except OSError as error:
             raise InputError(f"Cannot write {output}: {error.strerror or error}.") from None
-        note(f"Wrote {len(table):,} rows to {output}.")
+        note(f"Wrote {rows:,} rows to {output}.")
 
 
-def _write_file(table: pl.DataFrame, owners: list[str], path: Path, form: str) -> None:
-    if form == "parquet":
-        table.write_parquet(path)
-    elif form == "jsonl":
-        table.write_ndjson(path)
-    elif form == "json":
-        path.write_bytes(msgspec.json.encode(_grouped(table, owners)))
-    else:
-        _inert(table).write_csv(path, separator="\t" if form == "tsv" else ",")
+def _encoded(blocks: Iterable[Block], form: str, indent: int | None = None) -> Iterator[str]:
+    for number, (owners, table) in enumerate(blocks):
+        if form == "json":
+            lists = _grouped(owners, table)
+            array = json.dumps(lists, indent=indent) if indent else msgspec.json.encode(lists).decode()
+            yield ("," if number else "[") + array[1:-1].rstrip()
+        elif form == "jsonl":
+            yield table.write_ndjson()
+        else:
+            yield _inert(table).write_csv(separator="\t" if form == "tsv" else ",", include_header=number == 0)
+    if form == "json":
+        yield "\n]\n"
+
+
+def _write_file(blocks: Iterable[Block], path: Path, form: str) -> None:
+    if form != "parquet":
+        with path.open("w", encoding="utf-8", newline="") as file:
+            return file.writelines(_encoded(blocks, form))
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:  # Polars cannot add to a Parquet file.
+        parts = []
+        for number, (_, table) in enumerate(blocks):
+            parts.append(Path(folder, str(number)))
+            table.write_parquet(parts[-1], compression="lz4")
+        return pl.scan_parquet(parts, glob=False).sink_parquet(path)
 
 
 def _inert(table: pl.DataFrame) -> pl.DataFrame:
@@ -125,15 +147,24 @@ def title_of(recommender: Recommender, item: str) -> str | None:
     return None if title is None else str(title)
 
 
-def _titled(table: pl.DataFrame, recommender: Recommender) -> pl.DataFrame:
-    if not recommender.info()["catalogue_items"]:
-        return table
-    items = table["item"].unique()
-    titles = pl.Series([title_of(recommender, item) for item in items], dtype=pl.String)
-    return table.with_columns(title=pl.col("item").replace_strict(items, titles, return_dtype=pl.String))
+class _Titles(dict[str, str | None]):
+    """Each is looked up once."""
+
+    def __init__(self, recommender: Recommender) -> None:
+        self.recommender, self.listed = recommender, recommender.info()["catalogue_items"]
+
+    def __missing__(self, item: str) -> str | None:
+        return self.setdefault(item, title_of(self.recommender, item))
+
+    def added(self, table: pl.DataFrame) -> pl.DataFrame:
+        if not self.listed:
+            return table
+        items = table["item"].unique()
+        titles = pl.Series(list(map(self.__getitem__, items.to_list())), dtype=pl.String)
+        return table.with_columns(title=pl.col("item").replace_strict(items, titles, return_dtype=pl.String))
 
 
-def _grouped(table: pl.DataFrame, owners: list[str]) -> list[dict[str, Any]]:
+def _grouped(owners: list[str], table: pl.DataFrame) -> list[dict[str, Any]]:
     if table.columns[0] in _FIELDS:
         return [{"items": table.to_dicts()}]
     key = table.columns[0]

@@ -39,7 +39,9 @@ Items = Annotated[
     str | None, Option("--items", metavar="FILE", help="A catalogue: item, title, category, vector, hidden.")
 ]
 
-
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on Ray: local starts one here, and HOST:PORT or auto joins yours.")
+]
 Context = Annotated[
     list[str] | None, Option("--context", metavar="NAME=VALUE", help="For a model that uses context. May be repeated.")
 ]

@@ -1,11 +1,13 @@
 """`driftrec recommend`, `similar` and `predict`."""
 
+import contextlib
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from driftrec.cli.options import Context, Count, Json, ModelFile, Narrowing, context_of, with_options
+from driftrec.cli.options import Cluster, Context, Count, Json, ModelFile, Narrowing, context_of, with_options
 from driftrec.cli.terminal import note, print_json, print_table, working
 from driftrec.errors import InputError, quoted
 
@@ -29,16 +31,20 @@ def recommend(
     n: Count = 10,
     json: Json = False,
     output: Output = None,
+    cluster: Cluster = None,
     narrowing: Narrowing,
 ) -> None:
     """List items for users, or for an anonymous history."""
     from driftrec.cli import export
+    from driftrec.engine.everyone import lists_for
     from driftrec.engine.recommender import load
 
     if bool(ids) == everyone or (history and everyone):
         raise InputError("Say whom the lists are for, in one way: USER..., --history ITEM... or --all.")
     if explain and everyone:
         raise InputError("--explain is for a few lists at a time. Name the users, or give a --history.")
+    if cluster and not everyone:
+        raise InputError("--cluster is for --all. A few lists are made sooner than a cluster is reached.")
     form = export.form_of(output, json, "csv" if everyone else None)
     recommender, filters = load(file), narrowing.keywords()
     given = filters["context"] = context_of(context, recommender.model.dimensions)
@@ -47,15 +53,19 @@ def recommend(
         _note_unknown(recommender, ids)
         table = export.table_of("user", {"": recommender.recommend(history=ids, n=n, **filters)}, narrowing.offset)
         table = export.explained(table.drop("user"), recommender, ids, given) if explain else table.drop("user")
-        return export.write(recommender, table, [], output, form)
+        return export.write(recommender, [([], table)], output, form)
     for user in ids:
         if not recommender.history(user):
             note(f"The model has no events of the user {quoted(user)}, so that list is the fallback.")
     users = ids or recommender.users()
-    with working("Listing", len(users)) as progress:
-        table = recommender.recommend_many(users, n, progress=progress, **filters)
-    table = export.explained(table, recommender, None, given) if explain else table
-    return export.write(recommender, table, users, output, form)
+    with (
+        working("Listing", len(users), shown=bool(output) or not sys.stdout.isatty()) as progress,
+        contextlib.closing(lists_for(recommender, users, n, cluster, progress, **filters)) as lists,
+    ):
+        blocks = (
+            (who, export.explained(table, recommender, None, given) if explain else table) for who, table in lists
+        )
+        return export.write(recommender, blocks, output, form)
 
 
 @with_options("narrowing", Narrowing)
@@ -76,7 +86,7 @@ def similar(
     recommender = load(file)
     _note_unknown(recommender, items)
     lists = {item: recommender.similar(item, n, **narrowing.keywords()) for item in items}
-    export.write(recommender, export.table_of("similar_to", lists, narrowing.offset), list(lists), output, form)
+    export.write(recommender, [(list(lists), export.table_of("similar_to", lists, narrowing.offset))], output, form)
 
 
 def predict(

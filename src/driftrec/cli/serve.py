@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from driftrec.cli.options import (
+    Cluster,
     EventTypes,
     EventWeights,
     Items,
@@ -66,6 +67,10 @@ def serve(
     shadow: Annotated[
         list[str] | None, Option(metavar="[NAME=]SPEC", help="A model to test beside it. May be repeated.")
     ] = None,
+    shards: Annotated[
+        int | None, Option(metavar="N", help="For a new folder: split its users among N processes, on Ray.")
+    ] = None,
+    cluster: Cluster = None,
     print_config: Annotated[bool, Option("--print-config", help="Print a commented config file, and stop.")] = False,
     settings: Settings,
     reading: Reading,
@@ -78,6 +83,7 @@ def serve(
     from driftrec.engine.model_file import is_model_file
     from driftrec.serving import server
     from driftrec.serving.founding import Origin
+    from driftrec.serving.shards import supervisor
 
     paths = list(start_from or [])
     if settings.model and settings.model.endswith(".driftrec"):
@@ -86,14 +92,15 @@ def serve(
     if len(models) > 1:
         raise SettingError("A server starts from one model file.")
     logs = [path for path in paths if path not in models]
-    config = settings.read(port=port, host=host, shadows=dict(map(_named, shadow)) if shadow else None)
+    shadows = dict(map(_named, shadow)) if shadow else None
+    config = settings.read(port=port, host=host, shadows=shadows, shards=shards, cluster=cluster)
     origin = Origin(
         Path(models[0]) if models else None,
         (lambda dimensions: reading.events(logs, dimensions)) if logs else None,
         (lambda: reading.catalogue(items)) if items else None,
     )
     server.log_as_json()
-    return server.serve(config, origin)
+    return (supervisor.serve if supervisor.is_wanted(config) else server.serve)(config, origin)
 
 
 def _named(text: str) -> tuple[str, str]:
@@ -149,6 +156,21 @@ def export(
     with working("Exporting"):
         count = offline.export(offline.Folder(data), output, user)
     print(plain(f"Wrote {count:,} events to {output}."))
+
+
+def reshard(
+    shards: Annotated[int, Option(metavar="N", help="How many it is to have; 1 for a single server.")],
+    data: Data = DATA,
+) -> None:
+    """Change the number of shards of a stopped service."""
+    import asyncio
+
+    offline = _offline()
+    from driftrec.serving.shards import resharding
+
+    with working("Resharding"), offline.failing(f"reshard {data}"):
+        before = asyncio.run(resharding.reshard(offline.Folder(data), shards))
+    print(plain(f"{data} had {before} shard{'s' * (before > 1)}, and now has {shards}."))
 
 
 @with_options("settings", Settings)

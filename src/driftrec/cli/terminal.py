@@ -57,9 +57,9 @@ def bold(text: str) -> str:
 
 
 @contextlib.contextmanager
-def working(task: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
+def working(task: str, total: int | None = None, shown: bool = True) -> Iterator[Callable[[int], object]]:
     """A progress bar, on a terminal only. Yields the function that advances it."""
-    if not sys.stderr.isatty():
+    if not (shown and sys.stderr.isatty()):
         yield lambda done: None
         return
     from rich.console import Console

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from driftrec.compiled.machine import cores
 from driftrec.compiled.state import Axis, Column, State, require
 from driftrec.compiled.typed import Array
 
@@ -17,12 +20,23 @@ class Stored(Protocol):
     def shape(self, name: str) -> tuple[int, ...] | None:
         """The shape of a stored array, or None if there is none."""
 
-    def blocks(self, name: str) -> Iterator[Array]:
-        """Its rows, `block_rows` at a time."""
+    def block(self, name: str, rows: slice) -> Array:
+        """Several threads may ask at once."""
 
 
-def block_rows(shape: Sequence[int]) -> int:
-    return max(BLOCK // math.prod(shape[1:]), 1)
+class InMemory(dict[str, Array]):
+    """Arrays as `capture` gives them, for `restore`."""
+
+    def shape(self, name: str) -> tuple[int, ...] | None:
+        return self[name].shape if name in self else None
+
+    def block(self, name: str, rows: slice) -> Array:
+        return self[name][rows]
+
+
+def blocks_of(shape: Sequence[int]) -> Iterator[slice]:
+    step = max(BLOCK // math.prod(shape[1:]), 1)
+    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
 
 
 def _saved_arrays(root: State) -> Iterator[tuple[str, Array, Column]]:
@@ -57,20 +71,29 @@ def restore(root: State, numbers: dict[str, Any], stored: Stored) -> None:
             require(stored.shape(name) == shape, name)
     for axis in axes:
         axis.grow(axis.size)
-    for name, array, declared in _saved_arrays(root):
-        if array.size and stored.shape(name):
-            _fill(array, name, declared, stored)
+    work = [
+        (array[rows], name, rows, declared)
+        for name, array, declared in _saved_arrays(root)
+        if array.size and stored.shape(name)
+        for rows in blocks_of(array.shape)
+    ]
+    # Most of the time goes on the first touch of each page, which cores can share.
+    threads = min(cores(), sum(part.size for part, *_ in work) // BLOCK + 1)
+    with ThreadPoolExecutor(threads) as pool:
+        shares = (work[len(work) * k // threads : len(work) * (k + 1) // threads] for k in range(threads))
+        list(pool.map(partial(_fill, stored), shares))
+    del work  # A view that lived on would make the next growth copy.
     for _, state in root.walk():
         state.restored()
 
 
-def _fill(array: Array, name: str, declared: Column, stored: Stored) -> None:
-    step = block_rows(array.shape)
-    for start, block in zip(range(0, len(array), step), stored.blocks(name), strict=True):
-        require(block.dtype == array.dtype, name)
+def _fill(stored: Stored, work: list[tuple[Array, str, slice, Column]]) -> None:
+    for part, name, rows, declared in work:
+        block = stored.block(name, rows)
+        require(block.dtype == part.dtype, name)
         low, high = block.min(), block.max()
         require(np.isfinite(low) and np.isfinite(high), name)
         if declared.points_into is not None:
             require(low >= 0 and high < max(declared.points_into.size, 1), name)
         if low or high:  # Pages that stay unwritten take no memory.
-            array[start : start + step] = block
+            part[:] = block

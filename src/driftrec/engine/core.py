@@ -50,6 +50,7 @@ class Core(State):
         self.model = learner_of(spec, self.store, seed)
         self.min_rating = -math.inf if rules.min_rating is None else rules.min_rating
         self.next_choice = counter(spec.choose_after if spec.chooses else NEVER)
+        self.told = counter(0)  # examples and other changes that it has had for other shards, which numbers them
         self.ahead = fixed(np.int64, SCOUTED, 2, saved=False)
         self.event = Event(dimensions)
         self.query = Query(self.store, self.event.context)
@@ -117,10 +118,14 @@ class Core(State):
         return self.store.kinds.positive[self.event.kind] != 0 and not self.event.rating < self.min_rating
 
     @kernel
+    def is_deleted(self) -> bool:
+        return self.event.item != ABSENT and self.store.items.status[self.event.item] == DELETED
+
+    @kernel
     def absorb(self, user_id: Text, item_id: Text) -> int:
         event, store = self.event, self.store
         marks = store.kinds.marks[event.kind]
-        if marks == 0 or (event.item != ABSENT and store.items.status[event.item] == DELETED):
+        if marks == 0 or self.is_deleted():
             return DONE
         new = event.user == ABSENT
         if new:

@@ -1,16 +1,20 @@
 """Model files: safetensors, with a JSON header and a checksum. docs/model-files.md gives the format."""
 
+import math
+import mmap
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, BinaryIO
 
 import msgspec
+import numpy as np
 import safetensors
 import xxhash
 from safetensors.numpy import save_file
 
 from driftrec.compiled import Array, DamagedError, require
-from driftrec.compiled.snapshot import block_rows, capture, restore
+from driftrec.compiled.snapshot import Stored, blocks_of, capture, restore
 from driftrec.engine.atomic import replacing
 from driftrec.engine.choice import choose_dimensions
 from driftrec.engine.engine import Engine
@@ -21,7 +25,11 @@ from driftrec.models.spec import parse_spec
 from driftrec.version import __version__
 
 FORMAT = 1
-_DTYPES = {"I8", "U8", "U16", "U32", "I32", "I64", "F32", "F64"}
+LONGEST_HEADER = 100_000_000  # bytes, as safetensors allows
+_DTYPES = {
+    name: np.dtype(f"<{name[0].lower()}{int(name[1:]) // 8}")
+    for name in ("I8", "U8", "U16", "U32", "I32", "I64", "F32", "F64")
+}
 
 
 class Versioned(msgspec.Struct):
@@ -56,10 +64,21 @@ def write(engine: Engine, item_ids: ItemIds, path: Path) -> None:
         raise ModelFileError(f"Cannot save {path}: {cause}. A file that was there is unchanged.") from None
 
 
+def taken_apart(engine: Engine, item_ids: IdKind | None) -> tuple[Header, dict[str, Array]]:
+    """The arrays are views."""
+    numbers, arrays = capture(engine.core)
+    return Header(FORMAT, __version__, engine.spec.text(), engine.seed, engine.rules, item_ids, numbers), arrays
+
+
+def put_together(header: Header, arrays: Stored) -> Engine:
+    engine = Engine(parse_spec(header.model), header.rules, header.seed, choose_dimensions)
+    restore(engine.core, header.numbers, arrays)
+    return engine
+
+
 def dump(engine: Engine, item_ids: ItemIds, path: Path) -> None:
     """Write the file, unsynced, while nothing changes the engine."""
-    numbers, arrays = capture(engine.core)
-    header = Header(FORMAT, __version__, engine.spec.text(), engine.seed, engine.rules, item_ids.kind, numbers)
+    header, arrays = taken_apart(engine, item_ids.kind)
     text = msgspec.json.encode(header).decode()
     checksum = _checksum(text, ((name, [arrays[name]]) for name in sorted(arrays)))
     try:
@@ -70,19 +89,43 @@ def dump(engine: Engine, item_ids: ItemIds, path: Path) -> None:
         arrays.clear()  # A view that outlived the lock would make the next growth copy.
 
 
+class _Tensor(msgspec.Struct, forbid_unknown_fields=True):
+    dtype: str
+    shape: tuple[Annotated[int, msgspec.Meta(ge=1)], ...]
+    data_offsets: tuple[int, int]
+
+
 class _Arrays:
-    def __init__(self, file: Any) -> None:
-        self.slices = {name: file.get_slice(name) for name in sorted(file.keys())}
-        for name, part in self.slices.items():
-            require(part.get_dtype() in _DTYPES and part.get_shape() and all(part.get_shape()), quoted(name))
+    """Maps a block at a time. The library's reader maps the whole file, which would double the peak of a load."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, length = file, int.from_bytes(file.read(8), "little")
+        require(length <= LONGEST_HEADER, "its header")
+        entries = msgspec.json.decode(file.read(length), type=dict[str, Any])
+        self.metadata = msgspec.convert(entries.pop("__metadata__", {}), dict[str, str])
+        if "driftrec" not in self.metadata:
+            raise ModelFileError(f"{file.name} is a safetensors file, but not a driftrec model.")
+        self.tensors, self.first, end = msgspec.convert(entries, dict[str, _Tensor]), 8 + length, 0
+        for name, tensor in sorted(self.tensors.items(), key=lambda named: named[1].data_offsets):
+            require(tensor.dtype in _DTYPES and tensor.shape, quoted(name))
+            start, end = end, end + math.prod(tensor.shape) * _DTYPES[tensor.dtype].itemsize
+            require(tensor.data_offsets == (start, end), quoted(name))
+        require(self.first + end == os.fstat(file.fileno()).st_size, "its length")
 
     def shape(self, name: str) -> tuple[int, ...] | None:
-        return tuple(self.slices[name].get_shape()) if name in self.slices else None
+        return self.tensors[name].shape if name in self.tensors else None
+
+    def block(self, name: str, rows: slice) -> Array:
+        tensor = self.tensors[name]
+        dtype, width = _DTYPES[tensor.dtype], math.prod(tensor.shape[1:])
+        count, start = (rows.stop - rows.start) * width, tensor.data_offsets[0] + rows.start * width * dtype.itemsize
+        page, within = divmod(self.first + start, mmap.ALLOCATIONGRANULARITY)
+        size, offset = within + count * dtype.itemsize, page * mmap.ALLOCATIONGRANULARITY
+        mapped = mmap.mmap(self.file.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
+        return np.frombuffer(mapped, dtype, count, within).reshape(-1, *tensor.shape[1:])
 
     def blocks(self, name: str) -> Iterator[Array]:
-        shape = self.slices[name].get_shape()
-        for start in range(0, shape[0], block_rows(shape)):
-            yield self.slices[name][start : min(start + block_rows(shape), shape[0])]
+        return (self.block(name, rows) for rows in blocks_of(self.tensors[name].shape))
 
 
 def is_model_file(path: Path) -> bool:
@@ -95,42 +138,31 @@ def is_model_file(path: Path) -> bool:
 
 def read(path: Path) -> tuple[Engine, IdKind | None]:
     try:
-        path.open("rb").close()
-        if not is_model_file(path):
-            raise ModelFileError(f"{path} is not a driftrec model file. `driftrec train` writes one.")
-        with safetensors.safe_open(path, "np") as file:
-            return _restored(path, file.metadata() or {}, _Arrays(file))
+        with path.open("rb") as file:
+            if not is_model_file(path):
+                raise ModelFileError(f"{path} is not a driftrec model file. `driftrec train` writes one.")
+            return _restored(path, _Arrays(file))
     except OSError as error:
         raise ModelFileError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (
-        safetensors.SafetensorError,
-        msgspec.DecodeError,
-        RecursionError,
-        DamagedError,
-        SettingError,
-    ) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError, DamagedError, SettingError) as error:
         raise ModelFileError(
             f"{path} is damaged or cut short ({quoted(error)[1:-1]}). Restore it from a copy, or train again."
         ) from None
 
 
-def _restored(path: Path, metadata: dict[str, str], arrays: _Arrays) -> tuple[Engine, IdKind | None]:
-    if "driftrec" not in metadata:
-        raise ModelFileError(f"{path} is a safetensors file, but not a driftrec model.")
-    text = metadata["driftrec"]
+def _restored(path: Path, arrays: _Arrays) -> tuple[Engine, IdKind | None]:
+    text = arrays.metadata["driftrec"]
     version = msgspec.json.decode(text, type=Versioned)
     if version.format > FORMAT:
         raise ModelFileError(
             f"{path} was written by a newer driftrec ({quoted(version.written_by)}, format {version.format}). "
             f"This one reads up to format {FORMAT}: upgrade driftrec."
         )
-    checksum = _checksum(text, ((name, arrays.blocks(name)) for name in arrays.slices))
-    require(checksum == metadata.get("checksum"), "its checksum does not match")
+    checksum = _checksum(text, ((name, arrays.blocks(name)) for name in sorted(arrays.tensors)))
+    require(checksum == arrays.metadata.get("checksum"), "its checksum does not match")
     header = msgspec.json.decode(text, type=Header)
     try:
-        spec = parse_spec(header.model)
+        parse_spec(header.model)
     except SettingError as error:
         raise ModelFileError(f"{path} holds a model that this driftrec lacks; upgrade driftrec. {error}") from None
-    engine = Engine(spec, header.rules, header.seed, choose_dimensions)
-    restore(engine.core, header.numbers, arrays)
-    return engine, header.item_ids
+    return put_together(header, arrays), header.item_ids

@@ -368,6 +368,10 @@ class Recommender:
 
 def load(path: str | os.PathLike[str]) -> Recommender:
     """Open a model file. It goes on exactly as the model that was saved would have."""
+    return holding(*model_file.read(Path(path)))
+
+
+def holding(engine: Engine, item_ids: IdKind | None) -> Recommender:
     recommender = Recommender.__new__(Recommender)
-    recommender._attach(*model_file.read(Path(path)))
+    recommender._attach(engine, item_ids)
     return recommender

@@ -59,6 +59,15 @@ def _is_own(model: object) -> bool:
     return is_own_model(model) or (callable(model) and not (isinstance(model, type) and issubclass(model, Spec)))
 
 
+@dataclasses.dataclass
+class Findings:
+    answers: list[Answers] = dataclasses.field(default_factory=list)
+    numbers: dict[str, int] = dataclasses.field(default_factory=dict)
+    """Of the items in its lists."""
+    context: list[str] | None = None
+    status: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
 class Contender:
     """Goes through the scripts of a plan, with a fresh model for each, and keeps the answers."""
 
@@ -67,10 +76,7 @@ class Contender:
     def __init__(self, name: str, course: Course) -> None:
         self.name, self.course = name, course
         self.done = 0  # rows of the scripts, end to end
-        self.answers: list[Answers] = []
-        self.numbers: dict[str, int] = {}  # of the items in its lists
-        self.context: list[str] | None = None
-        self.status: dict[str, Any] = {}
+        self.findings = Findings()
 
     def compile(self) -> None:
         """So that the compiler holds up no other."""
@@ -85,7 +91,7 @@ class Contender:
                 table = self.course.stretch(script, start, end)
                 answers = self._sit(table, script.actions[start:end], progress)
                 ranks = answers.ranks.astype(np.min_scalar_type(self.course.depth))
-                self.answers.append(dataclasses.replace(answers, ranks=ranks))
+                self.findings.answers.append(dataclasses.replace(answers, ranks=ranks))
                 self.done = first + end
                 if end == len(script.rows):
                     self._let_go()
@@ -121,7 +127,7 @@ class BuiltIn(Contender):
         return self.examination
 
     def _sit(self, table: pl.DataFrame, actions: Array, progress: Progress) -> Answers:
-        engine = self._begin().engine
+        engine, found = self._begin().engine, self.findings
         if self.rows and not self.stocked:
             self.rows.upsert(engine, 0, len(self.rows))
             self.stocked = True
@@ -131,10 +137,10 @@ class BuiltIn(Contender):
             numbers[answers.lists] = 0
             slots, numbers[ABSENT] = np.flatnonzero(numbers[:-1] == 0), ABSENT
             items = engine.store.items.ids.texts.get(slots)
-            numbers[slots] = [self.numbers.setdefault(item, len(self.numbers)) for item in items]
+            numbers[slots] = [found.numbers.setdefault(item, len(found.numbers)) for item in items]
             answers.lists[:] = numbers[answers.lists]
-        self.context = engine.dimensions_used() if engine.dimensions else None
-        self.status = engine.core.model.status()
+        found.context = engine.dimensions_used() if engine.dimensions else None
+        found.status = engine.core.model.status()
         return answers
 
     def _let_go(self) -> None:
@@ -146,7 +152,7 @@ class Own(Contender):
         self.given, self.plan, self.copied = given, plan, len(plan.scripts) > 1
         model = self._new_model()
         super().__init__(name or _name_of(model), plan.course)
-        self.examination: OwnExamination | None = OwnExamination(self.name, model, plan, self.numbers)
+        self.examination: OwnExamination | None = OwnExamination(self.name, model, plan, self.findings.numbers)
 
     def _new_model(self) -> Any:
         if not is_own_model(self.given):
@@ -162,7 +168,9 @@ class Own(Contender):
             ) from None
 
     def _sit(self, table: pl.DataFrame, actions: Array, progress: Progress) -> Answers:
-        self.examination = self.examination or OwnExamination(self.name, self._new_model(), self.plan, self.numbers)
+        self.examination = self.examination or OwnExamination(
+            self.name, self._new_model(), self.plan, self.findings.numbers
+        )
         return self.examination.sit(table, actions, progress)
 
     def _let_go(self) -> None:

@@ -67,8 +67,13 @@ class Record:
 
     def __init__(self, contender: Contender) -> None:
         self.name, self.spec, self.done = contender.name, contender.spec, contender.done
-        self.context, self.status = contender.context, contender.status
-        self.answers, self.numbers = list(contender.answers), contender.numbers
+        found = contender.findings
+        self.context, self.status, self.answers, self.numbers = (
+            found.context,
+            found.status,
+            list(found.answers),
+            found.numbers,
+        )
 
     @cached_property
     def ranks(self) -> Array:

@@ -1,13 +1,16 @@
-"""Runs several models through one plan, on every core."""
+"""Runs several models through one plan, on every core or on a cluster."""
 
+import contextlib
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from typing import Any
 
+from driftrec.cluster import connected
 from driftrec.compiled.machine import cores
 from driftrec.engine.engine import Progress
 from driftrec.evaluation.contenders import Contender, Models, contenders, dimensions_of, entries
+from driftrec.evaluation.farm import Farm
 from driftrec.evaluation.options import Options, whole
 from driftrec.evaluation.plan import Plan
 from driftrec.evaluation.report import Report
@@ -25,6 +28,7 @@ def evaluate(
     *,
     items: Source | None = None,
     jobs: int | None = None,
+    cluster: str | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Report:
@@ -36,6 +40,7 @@ def evaluate(
         n: The length of a list, or several lengths. The first is the one that decides.
         items: A catalogue, which each model is given before the first event.
         jobs: How many models run at once. By default, one for each core. The results do not depend on it.
+        cluster: Run the built-in models on Ray: "local", or the address of a cluster. The results are the same.
         progress: Called with the number of events done since the last call, over all models.
         protocol: `prequential` (each event is tested, then learned), `temporal`, `leave-one-out` or `holdout`.
         warm_up: The share of events that only teach: 0.2, or 0.8 for `temporal`.
@@ -47,9 +52,10 @@ def evaluate(
         exposure: Also measure coverage, novelty and the inequality of exposure.
         seed, repeats, min_rating, event_types, event_weights: As for `Recommender`.
     """
-    jobs = jobs_of(jobs)
-    plan, field = prepare(events, models, items, Options.of(n=n, **options))
-    advance(field, plan.length, jobs, _in_events(progress, plan))
+    checked = Options.of(n=n, **options)
+    with runner(jobs, cluster) as running:
+        plan, field = prepare(events, models, items, checked)
+        running.finish(field, _in_events(progress, plan))
     return Report(plan, field)
 
 
@@ -77,6 +83,26 @@ def follow(
 
 def jobs_of(jobs: int | None) -> int:
     return cores() if jobs is None else whole(jobs, "jobs", 1)
+
+
+class Here:
+    """Runs models on this machine's cores."""
+
+    def __init__(self, jobs: int) -> None:
+        self.jobs = jobs
+
+    def finish(self, field: Sequence[Contender], progress: Progress) -> None:
+        advance(field, field[0].course.length, self.jobs, progress)
+
+
+@contextlib.contextmanager
+def runner(jobs: int | None, cluster: str | None) -> Iterator[Here | Farm]:
+    here = Here(jobs_of(jobs))
+    if cluster is None:
+        yield here
+    else:
+        with connected(cluster) as ray:
+            yield Farm(ray, jobs)
 
 
 def prepare(events: Source, models: Models, items: Source | None, options: Options) -> tuple[Plan, list[Contender]]:

@@ -15,12 +15,13 @@ import polars as pl
 
 from driftrec.errors import SettingError, quoted
 from driftrec.evaluation.contenders import Contender, contenders, entries
+from driftrec.evaluation.farm import Farm
 from driftrec.evaluation.metrics import LABELS, metric_of
 from driftrec.evaluation.options import Options, duration, share_of, whole
 from driftrec.evaluation.plan import Plan
 from driftrec.evaluation.report import Report
 from driftrec.evaluation.results import Marker, Record
-from driftrec.evaluation.running import advance, jobs_of
+from driftrec.evaluation.running import Here, runner
 from driftrec.evaluation.significance import Comparison
 from driftrec.evaluation.space import Space
 from driftrec.evaluation.wording import margin
@@ -92,6 +93,7 @@ def tune(
     study: str | os.PathLike[str] | None = None,
     items: Source | None = None,
     jobs: int | None = None,
+    cluster: str | None = None,
     on_trial: Callable[[int, str, float], object] | None = None,
     **options: Any,
 ) -> Tuning:
@@ -110,7 +112,7 @@ def tune(
 
     for name in options.keys() & {"protocol", "warm_up"}:
         raise SettingError(f"Tuning has no {name}: it is prequential, and share says where the search ends.")
-    space, metric, jobs = Space(model, search), metric_of(metric), jobs_of(jobs)
+    space, metric = Space(model, search), metric_of(metric)
     most = math.inf if trials is None else whole(trials, "trials", 1)
     seconds = _seconds(budget) if budget is not None else BUDGET if trials is None else math.inf
     if not share_of(share, "share"):
@@ -127,13 +129,14 @@ def tune(
         "catalogue": str(len(catalogue or ())),
     }
     terms |= {"space": str(space.values), "options": str(early.options.keywords())}
-    with opened(study, space, early.options.seed, terms) as tried:
-        _Search(tried, early, metric, jobs, on_trial).run(most, seconds)
-        table = pl.DataFrame(tried.results(), ["spec", "value"], orient="row")
-    best, given = table["spec"][int(np.argmax(table["value"]))], space.spec({})
-    specs = [given] if parse_spec(best) == space.base else [best, given]
-    field = contenders(entries(specs), late)
-    advance(field, late.length, jobs, lambda rows: None)
+    with runner(jobs, cluster) as running:
+        with opened(study, space, early.options.seed, terms) as tried:
+            _Search(tried, early, metric, running, on_trial).run(most, seconds)
+            table = pl.DataFrame(tried.results(), ["spec", "value"], orient="row")
+        best, given = table["spec"][int(np.argmax(table["value"]))], space.spec({})
+        specs = [given] if parse_spec(best) == space.base else [best, given]
+        field = contenders(entries(specs), late)
+        running.finish(field, lambda rows: None)
     report = Report(late, field)
     gain = report.compare(field[0].name, field[1].name, metric) if len(specs) > 1 else None
     lost = gain is not None and gain.different and gain.difference < 0
@@ -150,9 +153,14 @@ def _seconds(budget: Any) -> float:
 
 class _Search:
     def __init__(
-        self, tried: "Trials", plan: Plan, metric: str, jobs: int, on_trial: Callable[[int, str, float], object] | None
+        self,
+        tried: "Trials",
+        plan: Plan,
+        metric: str,
+        running: Here | Farm,
+        on_trial: Callable[[int, str, float], object] | None,
     ) -> None:
-        self.tried, self.plan, self.metric, self.jobs, self.on_trial = tried, plan, metric, jobs, on_trial
+        self.tried, self.plan, self.metric, self.running, self.on_trial = tried, plan, metric, running, on_trial
         self.marker = Marker(plan, len(plan.asked))
 
     def run(self, most: float, seconds: float) -> None:
@@ -160,7 +168,7 @@ class _Search:
         self._contenders([{}])[0].compile()
         self.deadline = time.monotonic() + seconds
         while not self.tried.finished or (len(self.tried.finished) < most and time.monotonic() < self.deadline):
-            self._round(int(min(max(ROUND, self.jobs), most - len(self.tried.finished))))
+            self._round(int(min(max(ROUND, self.running.jobs), most - len(self.tried.finished))))
 
     def _contenders(self, points: list[dict[str, Any]]) -> list[Contender]:
         return contenders([(None, self.tried.space.spec(point)) for point in points], self.plan)
@@ -175,7 +183,7 @@ class _Search:
 
         try:
             with contextlib.suppress(_OutOfTimeError):
-                advance(field, self.plan.length, self.jobs, check_time)
+                self.running.finish(field, check_time)
         finally:  # What was finished is kept, even after Ctrl-C.
             for point, contender in zip(points, field, strict=True):
                 if contender.done == self.plan.length:

@@ -70,6 +70,10 @@ class Learner(State):
         """Learn a positive event. The store, and the query with its defaults, are as they were just before it."""
 
     @kernel
+    def learn_example(self, event: Event, query: Query, weight: float, repeat: bool) -> None:
+        """For a model that can be sharded: learn from a user who is held elsewhere. `weight` is the event's type's."""
+
+    @kernel
     def score(self, query: Query, scratch: Any, ranking: Ranking) -> None:
         """Offer each candidate to the ranking. The fallback fills what is left."""
 

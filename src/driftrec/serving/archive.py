@@ -4,7 +4,7 @@ They keep the database small, so that it is quick to rewrite after an erasure.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,10 @@ class Archive:
         beyond = starts.filter(pl.col("first") >= most)["position"]
         through = beyond[0] - 1 if len(beyond) else int(path.stem)
         return _entries(later.filter(pl.col("position") <= through).collect()), through
+
+    def everything(self) -> Iterator[Entry]:
+        for path in self.files():
+            yield from _entries(_scan(path).collect())
 
     def merges(self) -> list[Entry]:
         return [entry for path in self.files() for entry in _entries(_scan(path).filter(kind=MERGE).collect())]

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 import polars as pl
 
+from driftrec.engine.dossiers import Dossiers
+from driftrec.engine.examples import Examples
 from driftrec.events.catalogue import Catalogue, read_items
 from driftrec.serving.requests import Event, Merge, OfUser
 
@@ -43,11 +45,24 @@ class Stock(msgspec.Struct):
             yield read_items(list(rows), item="item", **roles)
 
 
-Erasure = OfUser
-Change: TypeAlias = list[Event] | Stock | Merge | Erasure
+class Arrival(Merge, kw_only=True):
+    """What another shard held of the source of a merge."""
 
-EVENTS, STOCK, MERGE, ERASURE = "events", "stock", "merge", "erasure"
-_KINDS: dict[type, str] = {list: EVENTS, Stock: STOCK, Merge: MERGE, Erasure: ERASURE}
+    dossier: Dossiers
+
+
+Erasure = OfUser
+Change: TypeAlias = list[Event] | Stock | Merge | Erasure | Examples
+
+EVENTS, STOCK, MERGE, ERASURE, ARRIVAL, EXAMPLES = "events", "stock", "merge", "erasure", "arrival", "examples"
+_KINDS: dict[type, str] = {
+    list: EVENTS,
+    Stock: STOCK,
+    Merge: MERGE,
+    Erasure: ERASURE,
+    Arrival: ARRIVAL,
+    Examples: EXAMPLES,
+}
 _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     kind: msgspec.json.Decoder(list[Event] if held is list else held) for held, kind in _KINDS.items()
 }
@@ -75,14 +90,19 @@ class Entry(NamedTuple):
         def gone(user: object) -> bool:
             return erased.get(str(user), 0) >= self.position
 
-        if self.kind == STOCK:
+        if self.kind in (STOCK, EXAMPLES):
             return self
         change = self.change()
         if self.kind == EVENTS:
             kept = [event for event in change if not gone(event.user)]
             return Entry.of(self.position, self.time, kept) if kept else None
-        users = (change.source, change.target) if self.kind == MERGE else (change.user,)
+        users = (change.user,) if self.kind == ERASURE else (change.source, change.target)
         return None if any(map(gone, users)) else self
+
+
+def size_of(change: Change) -> int:
+    """In events, examples or rows."""
+    return len(change) if isinstance(change, list | Examples) else len(getattr(change, "rows", ())) or 1
 
 
 def needles(users: Iterable[str]) -> list[str]:

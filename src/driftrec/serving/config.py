@@ -10,8 +10,10 @@ from msgspec import Meta, Struct
 from driftrec.engine.recommender import Recommender, seed_of
 from driftrec.errors import SettingError, quoted
 from driftrec.events.rules import Rules
-from driftrec.models import DEFAULT, parse_spec
+from driftrec.models import DEFAULT, Spec, parse_spec
 from driftrec.serving.requests import Name, Plan, Shadow
+
+MOST_SHARDS = 64  # Each talks to every other.
 
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=1e12)]
 Count: TypeAlias = Annotated[int, Meta(ge=1)]
@@ -51,17 +53,24 @@ class Setup(Struct):
     def of(cls, model: Recommender) -> "Setup":
         return cls(model.model.text(), model._engine.seed, model.rules)
 
+    def new_model(self, spec: str | Spec | None = None) -> Recommender:
+        """An empty one, perhaps of another kind."""
+        return Recommender(spec or self.model, seed=self.seed, **msgspec.structs.asdict(self.rules))
+
 
 class Config(Section):
     data: str = "driftrec-data"
     host: Annotated[str, Meta(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65_535)] = 8000
+    shards: Annotated[int, Meta(ge=1, le=MOST_SHARDS)] | None = None
+    cluster: str | None = None
     model: str | None = None
     seed: int | None = None
     rules: dict[str, Any] = {}
     storage: Storage = msgspec.field(default_factory=Storage)
     sample: Annotated[float, Meta(ge=0, le=1)] = 0.1
     most_waiting: Count = 100_000
+    exchange_seconds: Annotated[float, Meta(ge=0.01, le=60)] = 0.1
     shadows: dict[Name, str] | None = None
     experiment: Plan | None = None
     kafka: list[Kafka] = []

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from driftrec.errors import InputError, SettingError
 log = logging.getLogger("driftrec")
 
 SHORTEST_SAFE_KEY = 16
+_READY, _MOVING = ".staged", ".moving"
 _SNAPSHOT = re.compile(r"([a-z0-9_-]+)\.(\d+)\.(\d+)\.driftrec")
 
 
@@ -39,14 +41,41 @@ class Folder:
         self.path = Path(path).absolute()
         self.database, self.pack = self.path / "log.sqlite", self.path / "shop.pack"
         self.archive, self.models = self.path / "log-archive", self.path / "snapshots"
+        self.sharded, self.staging = self.path / "shards", self.path / ".staging"
+
+    def shards(self) -> list["Folder"]:
+        """Each is laid out as a single server's folder is, and is named as in `2-of-4`. None for a single server."""
+        count = max((int(path.name.partition("-of-")[2]) for path in self.sharded.glob("*-of-[0-9]*")), default=0)
+        return [self.shard(number, count) for number in range(count)]
+
+    def shard(self, number: int, count: int) -> "Folder":
+        return Folder(self.sharded / f"{number}-of-{count}")
+
+    def require_single(self) -> None:
+        if shards := self.shards():
+            raise InputError(
+                f"{self.path} has {len(shards)} shards, and this needs a single server's folder. Stop the service and "
+                "run `driftrec reshard --shards 1`; afterwards you can shard it again."
+            )
 
     def require(self) -> "Folder":
+        self.require_single()
         if not self.database.is_file():
             raise InputError(f"{self.path} is not a server's data folder: it has no {self.database.name}.")
         return self
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
+        """Locked, and ready for one server's files."""
+        with self.locked():
+            for folder in () if self.shards() else (self.archive, self.models):
+                folder.mkdir(0o700, exist_ok=True)
+                for draft in folder.glob(".*"):  # Left by a crash, it might hold a user who is erased later.
+                    draft.unlink()
+            yield
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
         """The system lets go of the lock if the process dies."""
         lock = filelock.FileLock(self.path / "lock", blocking=False, thread_local=False)
         try:
@@ -57,13 +86,32 @@ class Folder:
         except OSError as error:
             raise InputError(f"Cannot use {self.path} as a data folder: {error.strerror}.") from None
         try:
-            for folder in (self.archive, self.models):
-                folder.mkdir(0o700, exist_ok=True)
-                for draft in folder.glob(".*"):  # Left by a crash, it might hold a user who is erased later.
-                    draft.unlink()
+            self._recover()
             yield
         finally:
+            shutil.rmtree(self.staging, ignore_errors=True)
             lock.release()
+
+    def replace_by(self, other: "Folder") -> None:
+        """Swap its logs and models for those of a folder within it. After a crash it has all the old or all the new."""
+        (other.path / "lock").unlink(missing_ok=True)
+        os.sync()
+        other.path.rename(self.path / _READY)
+        self._recover()
+
+    def _recover(self) -> None:
+        ready, moving = self.path / _READY, self.path / _MOVING
+        if ready.exists():
+            for path in (*self.path.glob(f"{self.database.name}*"), self.pack):
+                path.unlink(missing_ok=True)
+            for path in filter(Path.exists, (self.archive, self.models, self.sharded)):
+                shutil.rmtree(path)
+            ready.rename(moving)
+        if moving.exists():
+            for path in moving.iterdir():
+                path.rename(self.path / path.name)
+            moving.rmdir()
+        shutil.rmtree(self.staging, ignore_errors=True)
 
     def snapshots(self, name: str | None = None) -> list[Snapshot]:
         """Newest first."""

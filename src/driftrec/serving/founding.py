@@ -18,8 +18,8 @@ from driftrec.serving.changes import Change, Stock
 from driftrec.serving.config import Setup
 from driftrec.serving.holdings import KEPT, Holdings
 from driftrec.serving.log import Write
-from driftrec.serving.replica import Replica
 from driftrec.serving.requests import LARGEST_BATCH, MAIN, Event
+from driftrec.serving.upkeep import archive
 from driftrec.store.items import DELETED
 
 log = logging.getLogger("driftrec")
@@ -56,21 +56,28 @@ async def _found(holdings: Holdings, origin: Origin) -> None:
         model = load(origin.model_file)
         holdings.setup = Setup.of(model)
         config.require(holdings.setup, origin.model_file)
-        main = Replica(MAIN, model, await write(stock_in(model)), config.sample)
+        main = holdings.replica_of(MAIN, model, await write(stock_in(model)))
     else:
         holdings.setup = config.setup()
         main = holdings.new_replica(MAIN, holdings.setup.model)
+    holdings.replicas[MAIN], unlogged = main, 0
     if catalogue := origin.items and origin.items():
         await write(Stock.of(catalogue))
     if origin.events:
         rows = origin.events(main.engine.dimensions).rows
         main.engine.check_log(rows)
-        for events in (batch for table in rows.parts() for batch in _batches(table)):
-            await write(events)
-    holdings.replicas[MAIN] = main
+        unlogged = max(len(rows) - config.storage.retention_events, 0) if "time" in rows.columns else 0
+        await holdings.catch_up(main)
+        for table in rows.cut(slice(unlogged)).parts():  # Retention would drop these at once.
+            main.engine.learn_table(table)
+        for table in rows.cut(slice(unlogged, None)).parts():
+            for events in _batches(table):
+                await write(events)
+            await holdings.catch_up(main)
+            await archive(holdings)
     await holdings.catch_up(main)
     await holdings.snapshot(main, KEPT)
-    await holdings.call(holdings.log.put, {"setup": holdings.setup, "whole": origin.model_file is None})
+    await holdings.call(holdings.log.put, {"setup": holdings.setup, "whole": not (origin.model_file or unlogged)})
 
 
 def stock_in(model: Recommender) -> Stock:

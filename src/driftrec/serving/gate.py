@@ -74,6 +74,9 @@ class Route:
     def has_body(self) -> bool:
         return self.method in ("POST", "PUT")
 
+    def content(self, answer: Any) -> Content:
+        return answer if type(answer) is Content else Content(self.media, _encode(answer))
+
 
 def _of_query(query: bytes, kind: Any) -> Any:
     """A list is a repeated parameter, and the context is `context.NAME=VALUE`."""
@@ -144,7 +147,7 @@ class Gate:
             answer = await self._with_body(route, caller, scope["headers"], receive)
         else:
             answer = await route.handler(caller, _of_query(scope["query_string"], route.takes))
-        return answer if type(answer) is Content else Content(route.media, _encode(answer))
+        return route.content(answer)
 
     async def _with_body(self, route: Route, caller: Caller, headers: Headers, receive: Asgi) -> Any:
         declared, body, more = int(dict(headers).get(b"content-length", 0)), bytearray(), True

@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
 import polars as pl
 
 from driftrec.engine.atomic import replacing
@@ -67,8 +66,16 @@ class Holdings:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
     def new_replica(self, name: str, spec: str) -> Replica:
-        model = Recommender(spec, seed=self.setup.seed, **msgspec.structs.asdict(self.setup.rules))
-        return Replica(name, model, 0, self.config.sample)
+        return self.replica_of(name, self.setup.new_model(spec), 0)
+
+    def replica_of(self, name: str, model: Recommender, position: int, tally: Tally | None = None) -> Replica:
+        return Replica(name, model, position, self.config.sample, tally)
+
+    async def deliver(self) -> None:
+        """For a shard: return once the others have all that it has learned so far."""
+
+    async def settle(self) -> None:
+        """For a shard: return once every shard has all that any has learned so far."""
 
     async def recover(self) -> None:
         """Load each model's newest sound snapshot, and replay the log into the one that serves."""
@@ -102,7 +109,7 @@ class Holdings:
                 continue
             for path in damaged:
                 path.unlink()
-            replica = Replica(name, model, snapshot.position, self.config.sample, tally)
+            replica = self.replica_of(name, model, snapshot.position, tally)
             replica.saved_at = snapshot.path.stat().st_mtime
             return replica
         return None
@@ -123,13 +130,11 @@ class Holdings:
 
     async def snapshot(self, replica: Replica, copies: int = 1) -> None:
         """Learning waits while the file is written, but not while it is synced. Reads never wait."""
-        unfinished = contextlib.ExitStack()
 
         def write() -> Path:
-            path = self.folder.next_snapshot(replica.name, replica.position)
-            with contextlib.ExitStack() as stack:
-                replica.dump(stack.enter_context(replacing(path, 0o600)))
-                unfinished.push(stack.pop_all())
+            path, began = self.folder.next_snapshot(replica.name, replica.position), time.monotonic()
+            replica.dump(unfinished.enter_context(replacing(path, 0o600)))
+            replica.saving_took = time.monotonic() - began
             return path
 
         def finish() -> None:
@@ -140,20 +145,23 @@ class Holdings:
             for old in self.folder.snapshots(replica.name)[KEPT:]:
                 old.path.unlink()
 
-        async with replica.lock:
-            if replica.broken:
-                raise DriftrecError(f"The model {replica.name} failed, and is not saved.")
-            position, unsaved, path = replica.position, replica.unsaved, await _unhurried(write)
-        await _unhurried(finish)
+        with contextlib.ExitStack() as unfinished:
+            async with replica.lock:
+                if replica.broken:
+                    raise DriftrecError(f"The model {replica.name} failed, and is not saved.")
+                position, unsaved, path = replica.position, replica.unsaved, await _unhurried(write)
+            await self.deliver()  # A restart could no longer make again what the snapshot covers.
+            await _unhurried(finish)
         replica.unsaved, replica.saved_at = replica.unsaved - unsaved, time.time()
 
 
 @contextlib.asynccontextmanager
-async def opened(config: Config) -> AsyncIterator[Holdings]:
+async def opened(config: Config, kind: Callable[..., Holdings] = Holdings) -> AsyncIterator[Holdings]:
     """Lock a folder and open its log. No model is loaded yet."""
     folder = Folder(config.data)
     with folder.held(), ThreadPoolExecutor(1, "log") as thread:
         try:
+            folder.require_single()
             if folder.snapshots() and not (folder.database.is_file() and folder.database.stat().st_size):
                 raise InputError(
                     f"{folder.path} has snapshots, but its {folder.database.name} is gone. Restore a backup, or start "
@@ -161,7 +169,7 @@ async def opened(config: Config) -> AsyncIterator[Holdings]:
                 )
             with contextlib.closing(Log(folder)) as log:
                 try:
-                    yield Holdings(config, folder, log, thread)
+                    yield kind(config, folder, log, thread)
                 finally:
                     thread.shutdown()
         except (OSError, sqlite3.Error, pl.exceptions.PolarsError) as error:

@@ -16,7 +16,7 @@ from driftrec.errors import InputError
 from driftrec.events.catalogue import read_items
 from driftrec.events.ids import id_text
 from driftrec.events.rules import type_key
-from driftrec.serving.changes import Stock, Stretch
+from driftrec.serving.changes import Stock, Stretch, size_of
 from driftrec.serving.holdings import STORAGE_ERRORS, Holdings
 from driftrec.serving.log import Write
 from driftrec.serving.requests import Event
@@ -30,8 +30,7 @@ LEAST_WEIGHT = 10  # in events, of a write: even the smallest holds a connection
 
 
 def _weight(write: Write) -> int:
-    change = write.change
-    return max(len(change) if isinstance(change, list) else len(getattr(change, "rows", ())), LEAST_WEIGHT)
+    return max(sum(map(size_of, (write.change, *write.relayed))), LEAST_WEIGHT)
 
 
 def _checked(rows: list[dict[str, Any]]) -> tuple[Stock, set[int]]:
@@ -97,12 +96,16 @@ class Intake:
         self.vector_length = self.vector_length or max(lengths)
         return stock
 
-    async def submit(self, write: Write) -> int:
-        """Returns how many of its events were new, once they are on disk and every list reflects them."""
+    def require_room(self, write: Write) -> None:
+        """Other shards relay one batch at a time, and must never wait behind new events."""
         if self.closed:
             raise ServiceError(503, "The server is stopping. Try again.")
-        if self.waiting and self.waiting + _weight(write) > self.holdings.config.most_waiting:
+        if self.waiting and not write.relayed and self.waiting + _weight(write) > self.holdings.config.most_waiting:
             raise ServiceError(429, "Changes are coming faster than they can be learned. Try again shortly.")
+
+    async def submit(self, write: Write) -> int:
+        """Returns how many of its events were new, once they are on disk and every list reflects them."""
+        self.require_room(write)
         done = asyncio.get_running_loop().create_future()
         self.queue.append((write, done))
         self.waiting += _weight(write)

@@ -6,11 +6,13 @@ One thread at a time may use a `Log`. Other processes may read it meanwhile.
 import contextlib
 import hashlib
 import json
+import re
 import secrets
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -19,7 +21,7 @@ import polars as pl
 from driftrec.answers import SetAside
 from driftrec.errors import InputError
 from driftrec.serving.archive import Archive
-from driftrec.serving.changes import ERASURE, MERGE, Change, Entry, Erasure, Stretch, joined, needles
+from driftrec.serving.changes import ERASURE, EXAMPLES, MERGE, Change, Entry, Erasure, Stretch, joined, needles
 from driftrec.serving.folder import Folder
 from driftrec.serving.requests import Event
 
@@ -28,6 +30,7 @@ IDS_KEPT = 2_000_000  # An event's id is known until so many more events have co
 SET_ASIDE_KEPT = 1000
 STRETCH = 5000  # events that are read at a time
 
+_ESCAPES = re.compile(r'(\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _SCHEMA = """
 create table notes (key text primary key, value blob);
 create table entries (position integer primary key, kind text, time real, events integer, body blob);
@@ -41,13 +44,17 @@ create table set_aside (number integer primary key, source text, time real, reas
 
 @dataclass
 class Write:
-    """A change and, if it comes from a stream, what is to be stored in the same transaction."""
+    """A change and, if it comes from a stream or from another shard, what is to be stored in the same transaction."""
 
     change: Change
     notes: dict[str, Any] = field(default_factory=dict)
     sent: list[float] = field(default_factory=list)
     """When the broker got each event."""
     set_aside: list[tuple[str, float, str, bytes]] = field(default_factory=list)
+    relayed: list[Change] = field(default_factory=list)
+    """Further changes, which another shard has accepted already."""
+    token: str | None = None
+    """Events that come again with the same one are not stored again."""
 
 
 class Log:
@@ -101,17 +108,28 @@ class Log:
         """All are on disk, or none. Also returns how many of each one's events were new."""
         with self._transaction():
             (after, events, set_aside), now = self.head(), time.time()
-            if users := [str(write.change.user) for write in writes if isinstance(write.change, Erasure)]:
+            given = (change for write in writes for change in (write.change, *write.relayed))
+            if users := [str(change.user) for change in given if isinstance(change, Erasure)]:
                 self.note_erased({self.digest(user): now for user in users})
-            fresh = [self._new(self._unerased(w), events) if isinstance(w.change, list) else w.change for w in writes]
-            changes = joined(fresh)
+            fresh = [self._fresh(write, events) for write in writes]
+            changes = joined(change for (own, _), w in zip(fresh, writes, strict=True) for change in (own, *w.relayed))
             entries = [Entry.of(position, now, change) for position, change in enumerate(changes, after + 1)]
             self.database.executemany("insert into entries values (?, ?, ?, ?, ?)", entries)
             if messages := [message for write in writes for message in write.set_aside]:
                 self._set_aside(messages)
             head = after + len(entries), events + sum(entry.events for entry in entries), set_aside + len(messages)
             self.put({key: value for write in writes for key, value in write.notes.items()} | {"head": head})
-        return Stretch(after, head[0], changes), [len(each) if isinstance(each, list) else 0 for each in fresh]
+        return Stretch(after, head[0], changes), [count for _, count in fresh]
+
+    def _fresh(self, write: Write, serial: int) -> tuple[Change, int]:
+        """What is to be stored of its own change, and how many events it is to be told that it brought."""
+        if not isinstance(write.change, list):
+            return write.change, 0
+        claim = "insert or ignore into event_ids values (?, ?)"
+        if write.token and not self.database.execute(claim, [self.digest(write.token), serial]).rowcount:
+            return [], len(write.change)
+        events = self._new(self._unerased(write), serial)
+        return events, len(events)
 
     def _unerased(self, write: Write) -> Any:
         """A stream may bring, or bring again, what a user did before they were erased."""
@@ -172,6 +190,8 @@ class Log:
 
     def clear(self) -> None:
         """Undo a founding that was cut short."""
+        for path in self.archive.files():
+            path.unlink()
         with self._transaction():
             self._one("delete from entries")
             self._one("delete from notes where key != 'secret'")
@@ -183,8 +203,16 @@ class Log:
         return found[0] or 0, found[1] or time.time()
 
     def oldest(self, most: int) -> list[Entry]:
-        """Entries to archive. An erasure stays in the database until it is carried out."""
-        return self._first(0, most, self._one("select min(position) from entries where kind = 'erasure'") or 2**62)
+        """Entries to archive. An erasure stays in the database until it is carried out, and examples until dropped."""
+        staying = self._one(f"select position from entries where kind in ('{ERASURE}', '{EXAMPLES}') order by 1")
+        return self._first(0, most, staying or 2**62)
+
+    def drop_examples(self, through: int) -> None:
+        self._one(f"delete from entries where kind = '{EXAMPLES}' and position <= ?", through)
+
+    def everything(self) -> Iterator[Entry]:
+        yield from self.archive.everything()
+        yield from self._entries("position > ?", max((int(path.stem) for path in self.archive.files()), default=0))
 
     def forget(self, through: int) -> None:
         """Remove entries that are in the archive, and old ids of events."""
@@ -228,15 +256,29 @@ class Log:
                 self._one("delete from entries where position = ?", entries[number].position)
                 if kept := entries[number].without(erased):
                     self._one("insert into entries values (?, ?, ?, ?, ?)", *kept)
-            spellings = {
-                text
-                for user in erased
-                for text in (user, json.dumps(user, ensure_ascii=False)[1:-1], json.dumps(user)[1:-1])
-            }
-            self.database.executemany(
-                "delete from set_aside where instr(message, ?)", ([text.encode()] for text in spellings)
-            )
+            for number, reason, message in self.database.execute(
+                "select number, reason, message from set_aside"
+            ).fetchall():
+                text = f"{reason} {message.decode(errors='replace')}"
+                text += _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
+                if any(user in text for user in erased):
+                    self._one("delete from set_aside where number = ?", number)
             self.put({"compacted": False})
+
+    def inherit(self, older: Path, events: int, set_aside: bool) -> None:
+        """Take over another log's secret and what it knows of event ids and erasures; perhaps its messages too."""
+        self._one("attach ? as older", str(older))
+        with self._transaction():
+            self._one("replace into notes select * from older.notes where key = 'secret'")
+            self._one("insert or ignore into event_ids select digest, ? from older.event_ids", events)
+            self.note_erased(dict(self.database.execute("select digest, time from older.erased")))
+            self._one("insert into set_aside select * from older.set_aside where ?", set_aside)
+        self._one("detach older")
+        self.secret = bytes.fromhex(self.get("secret"))
+
+    def notes(self, prefix: str) -> dict[str, Any]:
+        rows = self.database.execute("select key, value from notes where instr(key, ?) = 1", [prefix])
+        return {key: msgspec.json.decode(value) for key, value in rows}
 
     def drop_set_aside(self) -> None:
         with self._transaction():

@@ -36,7 +36,7 @@ class About(msgspec.Struct):
 
 
 @contextlib.contextmanager
-def _failing(doing: str) -> Iterator[None]:
+def failing(doing: str) -> Iterator[None]:
     try:
         yield
     except (*STORAGE_ERRORS, tarfile.TarError, msgspec.DecodeError) as error:
@@ -44,16 +44,36 @@ def _failing(doing: str) -> Iterator[None]:
 
 
 def export(folder: Folder, output: Path, user: str | None) -> int:
-    with (
-        _failing(f"export {folder.path}"),
-        contextlib.closing(Log(folder.require())) as log,
-        replacing(output, 0o600) as draft,
-        draft.open("wb") as file,
-    ):
-        return sum(part.count(b"\n") for part in exported(log, user) if file.write(part))
+    count, folders = 0, [each.require() for each in folder.shards() or [folder]]
+    with failing(f"export {folder.path}"), replacing(output, 0o600) as draft, draft.open("wb") as file:
+        for each in folders:
+            with contextlib.closing(Log(each)) as log:
+                count += sum(part.count(b"\n") for part in exported(log, user) if file.write(part))
+    return count
+
+
+def require_stopped_cleanly(shard: Folder, log: Log) -> None:
+    """A snapshot at the end of each log vouches that the shards have told each other everything."""
+    if log.erasures_left() or not shard.snapshots(MAIN) or shard.snapshots(MAIN)[0].position != log.head()[0]:
+        raise InputError("The service did not stop cleanly. Start it, stop it with Ctrl-C or SIGTERM, and try again.")
 
 
 def backup(folder: Folder, output: Path) -> None:
+    """Shards are copied only at rest, as copies from different moments would not agree on what they had exchanged."""
+    with failing(f"back up {folder.path}"), contextlib.ExitStack() as stack:
+        if shards := folder.shards():
+            stack.enter_context(folder.locked())
+        logs = {each: stack.enter_context(contextlib.closing(Log(each.require()))) for each in shards or [folder]}
+        for shard in shards:
+            require_stopped_cleanly(shard, logs[shard])
+        about = msgspec.json.encode(About(str(folder.path), time.time()))
+        with replacing(output, 0o600) as draft, tarfile.open(draft, "w") as tar:
+            _add(tar, ABOUT, len(about), io.BytesIO(about))
+            for each, log in logs.items():
+                _copy(each, log, tar, folder.path)
+
+
+def _copy(folder: Folder, log: Log, tar: tarfile.TarFile, root: Path) -> None:
     """A server only ever adds, replaces and removes whole files. If none changed around the copy of the database,
     then those that were opened belong with it."""
 
@@ -61,24 +81,20 @@ def backup(folder: Folder, output: Path) -> None:
         paths = [*(each.path for each in folder.snapshots()), *log.archive.files()]
         return {path: path.stat().st_ino for path in paths}
 
-    with _failing(f"back up {folder.path}"), contextlib.closing(Log(folder.require())) as log:
-        for _ in range(ATTEMPTS):
-            with contextlib.ExitStack() as stack:
-                try:
-                    before = listing()
-                    files = {path: stack.enter_context(path.open("rb")) for path in before}
-                    database = log.database.serialize()
-                    if listing() != before:
-                        continue
-                except FileNotFoundError:
+    for _ in range(ATTEMPTS):
+        with contextlib.ExitStack() as stack:
+            try:
+                before = listing()
+                files = {path: stack.enter_context(path.open("rb")) for path in before}
+                database = log.database.serialize()
+                if listing() != before:
                     continue
-                about = msgspec.json.encode(About(str(folder.path), time.time()))
-                with replacing(output, 0o600) as draft, tarfile.open(draft, "w") as tar:
-                    for name, content in ((ABOUT, about), (folder.database.name, database)):
-                        _add(tar, name, len(content), io.BytesIO(content))
-                    for path, file in files.items():
-                        _add(tar, str(path.relative_to(folder.path)), os.fstat(file.fileno()).st_size, file)
-                return
+            except FileNotFoundError:
+                continue
+            _add(tar, str(folder.database.relative_to(root)), len(database), io.BytesIO(database))
+            for path, file in files.items():
+                _add(tar, str(path.relative_to(root)), os.fstat(file.fileno()).st_size, file)
+            return
     raise InputError(f"{folder.path} kept changing, so no backup was made. Try again.")
 
 
@@ -90,32 +106,28 @@ def _add(tar: tarfile.TarFile, name: str, size: int, content: io.BufferedIOBase)
 
 def restore(source: Path, folder: Folder, erasures_from: Folder | None, without_erasures: bool) -> tuple[int, int]:
     """Returns the events ever accepted, and the users erased again. Nothing is in place until they are."""
-    staging = Folder(folder.path / ".restoring")
-    if folder.database.exists() or folder.snapshots():
+    staging = Folder(folder.staging)
+    if folder.database.exists() or folder.snapshots() or folder.shards():
         raise InputError(f"{folder.path} holds a server's data, which is never written over. Choose a new --data.")
-    with _failing(f"restore {source}"), folder.held():
-        shutil.rmtree(staging.path, ignore_errors=True)
-        try:
-            with tarfile.open(source) as tar:
-                tar.extractall(staging.path, filter="data")
-            if not (staging.path / ABOUT).is_file():
-                raise InputError(f"{source} is not a backup that `driftrec backup` wrote.")
-            about = msgspec.json.decode((staging.path / ABOUT).read_bytes(), type=About)
-            later = None if without_erasures else erasures_from or Folder(about.origin)
-            counts = asyncio.run(_renew(staging.require(), later))
-            for key in later.path.glob("*.key") if later else ():
-                shutil.copy2(key, folder.path)
-            for path in (staging.archive, staging.models, staging.database):
-                path.replace(folder.path / path.name)
-            if later:
-                with contextlib.suppress(OSError), (later.path / HEIRS).open("a") as heirs:
-                    print(folder.path, file=heirs)
-        finally:
-            shutil.rmtree(staging.path, ignore_errors=True)
-    return counts
+    with failing(f"restore {source}"), folder.locked():
+        with tarfile.open(source) as tar:
+            tar.extractall(staging.path, filter="data")
+        if not (staging.path / ABOUT).is_file():
+            raise InputError(f"{source} is not a backup that `driftrec backup` wrote.")
+        about = msgspec.json.decode((staging.path / ABOUT).read_bytes(), type=About)
+        (staging.path / ABOUT).unlink()
+        later = None if without_erasures else erasures_from or Folder(about.origin)
+        renewed = [asyncio.run(_renew(each.require(), later)) for each in staging.shards() or [staging]]
+        for key in later.path.glob("*.key") if later else ():
+            shutil.copy2(key, folder.path)
+        folder.replace_by(staging)
+        if later:
+            with contextlib.suppress(OSError), (later.path / HEIRS).open("a") as heirs:
+                print(folder.path, file=heirs)
+    return sum(events for events, _ in renewed), len({user for _, users in renewed for user in users})
 
 
-async def _renew(folder: Folder, later: Folder | None) -> tuple[int, int]:
+async def _renew(folder: Folder, later: Folder | None) -> tuple[int, list[str]]:
     async with opened(Config(data=str(folder.path))) as holdings:
         log, call = holdings.log, holdings.call
         missed = await call(_missed_erasures, log, later) if later else {}
@@ -131,16 +143,18 @@ async def _renew(folder: Folder, later: Folder | None) -> tuple[int, int]:
         for replica in holdings.replicas.values():
             await holdings.snapshot(replica, KEPT)
         await upkeep.purge(holdings)
-        return (await call(log.head))[1], len(users)
+        return (await call(log.head))[1], users
 
 
 def _missed_erasures(log: Log, later: Folder, visited: tuple[str, ...] = ()) -> dict[int, float]:
     try:
-        with contextlib.closing(Log(later.require())) as newer:
-            if newer.secret != log.secret:
-                raise InputError(f"{later.path} is another server's folder.")
-            known = log.erased()
-            missed = {digest: when for digest, when in newer.erased().items() if when > known.get(digest, 0)}
+        known = log.erased()
+        missed: dict[int, float] = {}
+        for each in later.shards() or [later]:
+            with contextlib.closing(Log(each.require())) as newer:
+                if newer.secret != log.secret:
+                    raise InputError(f"{later.path} is another server's folder.")
+                missed |= {digest: when for digest, when in newer.erased().items() if when > known.get(digest, 0)}
     except (InputError, sqlite3.Error) as error:
         raise InputError(
             f"Users who were erased after this backup would come back, as their erasures cannot be read ({error}) "
@@ -149,7 +163,7 @@ def _missed_erasures(log: Log, later: Folder, visited: tuple[str, ...] = ()) -> 
         ) from None
     heirs = (later.path / HEIRS).read_text().splitlines() if (later.path / HEIRS).exists() else []
     for heir in map(Folder, set(heirs) - {*visited, str(later.path)}):
-        if heir.database.is_file():
+        if heir.database.is_file() or heir.shards():
             for digest, when in _missed_erasures(log, heir, (*visited, str(later.path))).items():
                 missed[digest] = max(when, missed.get(digest, 0))
     return missed

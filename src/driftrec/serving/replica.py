@@ -9,18 +9,21 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
 import xxhash
 
 from driftrec.answers import ModelStats
 from driftrec.engine import model_file
 from driftrec.engine.batch import Batch
-from driftrec.engine.judge import ASK, IF_FAIR, LEARN, UNFAIR, Examination, Judge
+from driftrec.engine.core import Observer
+from driftrec.engine.examples import Examples
+from driftrec.engine.judge import ASK, IF_FAIR, LEARN, UNFAIR, Judge
+from driftrec.engine.reader import Reader
 from driftrec.engine.recommender import Recommender
 from driftrec.events.dimensions import log_columns
 from driftrec.events.log import FIELDS
-from driftrec.serving.changes import Change, Erasure, Stock, Stretch
+from driftrec.serving.changes import Change, Erasure, Stock, Stretch, size_of
+from driftrec.serving.config import Setup
 from driftrec.serving.live import LIST, LiveScore, Tally
 from driftrec.serving.requests import Event, Merge
 
@@ -48,12 +51,13 @@ class Replica:
         self.lock = asyncio.Lock()
         self.slow = model.model.first_fit is not None or model.model.chooses
         self.sampled_below = int(sample * 2**32)
-        self.reader = Examination(self.engine, LIST, prompt=True).reader
+        self.reader = Reader(self.engine.core, model.rules.repeats, self.engine.core.model.scratch_for_evaluation())
         self.score = LiveScore(tally)
         self.caught_up = False  # whether it has reached the end of the log since it was made
         self.broken = False  # by a change that failed halfway, so that it must not be saved
         self.unsaved = 0  # events and other changes
         self.saved_at = time.time()
+        self.saving_took = 0.0  # seconds, for which it could not learn
         self.read_at = 0.0
 
     async def read(self, question: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
@@ -69,12 +73,12 @@ class Replica:
                 return
             scoring, self.broken = stretch.after >= self.score.tally.position, True
             for change in stretch.changes:
-                if isinstance(change, list) and on_loop and not self.slow:
+                if isinstance(change, list | Examples) and on_loop and not self.slow:
                     for _ in self._learning(change, scoring):
                         await asyncio.sleep(0)
                 else:
                     await asyncio.to_thread(self.change, change, scoring)
-                self.unsaved += len(change) if isinstance(change, list) else 1
+                self.unsaved += size_of(change)
             self.position, self.broken = stretch.through, False
             self.score.tally.position = max(self.score.tally.position, self.position)
 
@@ -96,8 +100,18 @@ class Replica:
                 for _ in self._learning(change, scoring):
                     pass
 
-    def _learning(self, events: list[Event], scoring: bool) -> Iterator[object]:
+    def _slice(self) -> float:
+        return SLICE if time.monotonic() - self.read_at < QUIET else LONG_SLICE
+
+    def _observer(self, judge: Judge) -> Observer:
+        """For a batch that is about to be learned."""
+        return judge
+
+    def _learning(self, events: list[Event] | Examples, scoring: bool) -> Iterator[object]:
         engine, sampled_below = self.engine, self.sampled_below * scoring
+        if isinstance(events, Examples):
+            yield from events.learning(engine, self._slice())
+            return
         if engine.spec.needs_ratings:  # A shadow may need what the serving model does not.
             events = [event for event in events if not event.lacks_rating(engine.rules)]
         for start in range(0, len(events), BATCH):
@@ -111,7 +125,7 @@ class Replica:
             lots = np.array([xxhash.xxh32_intdigest(user.encode()) for user in columns["user"]], np.int64)
             judge = Judge(self.reader, LIST, np.where(lots < sampled_below, TESTED, LEARN).astype(np.uint8))
             yield None
-            yield from engine.learning(batch, judge, SLICE if time.monotonic() - self.read_at < QUIET else LONG_SLICE)
+            yield from engine.learning(batch, self._observer(judge), self._slice())
             if len(ranks := judge.ranks[judge.ranks != UNFAIR]):
                 for alarm in self.score.add(ranks > 0, min(columns["time"][-1], time.time())):
                     log.warning("Drift: the recall of %s fell from %.3f to %.3f.", self.name, alarm.before, alarm.after)
@@ -121,19 +135,22 @@ class Replica:
 
     def warm_up(self) -> None:
         """Compile whatever a request may need, on a model of its kind that is then thrown away."""
-        engine = self.engine
-        spec = engine.spec.starting_at(2)
-        trial = Replica(self.name, Recommender(spec, seed=engine.seed, **msgspec.structs.asdict(engine.rules)), 0, 1.0)
-        trial.change(Stock([{"item": "a", "category": ["c"], "title": "t"}], ["z"]))
-        trial.change([Event(user=user, item=item, time=1e9, rating=1e9) for user in "uvw" for item in "ab"], True)
-        trial.model.recommend("u", exclude="a", categories="c")
-        trial.model.recommend(history="a", context=dict.fromkeys(spec.dimensions, "x"))
+        self._rehearse(Setup.of(self.model).new_model(self.engine.spec.starting_at(2)))
+
+    def _rehearse(self, model: Recommender) -> None:
+        Replica(self.name, model, 0, 1.0)._exercise()
+
+    def _exercise(self) -> None:
+        self.change(Stock([{"item": "a", "category": ["c"], "title": "t"}], ["z"]))
+        self.change([Event(user=user, item=item, time=1e9, rating=1e9) for user in "uvw" for item in "ab"], True)
+        self.model.recommend("u", exclude="a", categories="c")
+        self.model.recommend(history="a", context=dict.fromkeys(self.engine.dimensions, "x"))
         with contextlib.suppress(ValueError):  # The rules may have let none of this in.
-            trial.model.explain("u", "a")
-        trial.change(Merge(source="u", target="v"))
-        trial.change(Merge(source="v", target="x"))
-        trial.change(Erasure(user="x"))
-        trial.score.add(np.zeros(1, np.bool_), 0.0)
+            self.model.explain("u", "a")
+        self.change(Merge(source="u", target="v"))
+        self.change(Merge(source="v", target="x"))
+        self.change(Erasure(user="x"))
+        self.score.add(np.zeros(1, np.bool_), 0.0)
 
     def stats(self, head: int) -> ModelStats:
         """It takes no lock, so it does not wait for a fit."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,10 +15,8 @@ from driftrec.errors import quoted
 from driftrec.events.ids import id_text
 from driftrec.serving import pages, requests
 from driftrec.serving.changes import Erasure, Stock
-from driftrec.serving.exporting import exported
 from driftrec.serving.gate import Asgi, Caller, Content, Role, Route
 from driftrec.serving.log import Write
-from driftrec.store.vocabulary import ABSENT
 
 ROUTES: list[Route] = []
 TRENDING = 10
@@ -37,9 +35,7 @@ def route(methods: str, path: str, role: Role, media: str = "application/json") 
 @route("POST", "/v1/events", "app")
 async def post_events(caller: Caller, request: list[requests.Event]) -> a.Accepted:
     """Learn events, in the order given. The answer comes once they are on disk and every list reflects them."""
-    intake = caller.service.intake
-    intake.check_events(request)
-    new = await intake.submit(Write(request)) if request else 0
+    new = await caller.service.accept(request)
     return a.Accepted(new, len(request) - new)
 
 
@@ -123,20 +119,10 @@ async def delete_item(caller: Caller, request: requests.OfItem) -> a.Found:
     return a.Found(found)
 
 
-async def _knows(caller: Caller, user: object) -> bool:
-    main = caller.service.holdings.main
-
-    def find() -> bool:
-        with main.engine.turn():
-            return main.engine.store.users.find(user) != ABSENT
-
-    return await main.read(find)
-
-
 @route("POST", "/v1/users/merge", "app")
 async def merge_users(caller: Caller, request: requests.Merge) -> a.Found:
     """Give one user another's history, as when a guest logs in."""
-    found = await _knows(caller, request.source)
+    found = await caller.service.knows(str(request.source))
     await caller.service.intake.submit(Write(request))
     return a.Found(found)
 
@@ -144,7 +130,7 @@ async def merge_users(caller: Caller, request: requests.Merge) -> a.Found:
 @route("DELETE", "/v1/users", "admin")
 async def delete_user(caller: Caller, request: Erasure) -> a.Found:
     """Erase a user: from the lists at once, and from every file within a minute."""
-    found = await _knows(caller, request.user)
+    found = await caller.service.knows(str(request.user))
     await caller.service.intake.submit(Write(request))
     return a.Found(found)
 
@@ -155,6 +141,12 @@ async def stats(caller: Caller) -> a.Stats:
     return await caller.service.stats()
 
 
+@route("GET", "/v1/shards", "app")
+async def shards(caller: Caller) -> a.ShardMap:
+    """Where each shard listens. Any of them takes any request, but a user's own is the quickest."""
+    return await caller.service.shard_map()
+
+
 @route("GET", "/v1/pack", "app", "application/octet-stream")
 async def pack(caller: Caller) -> Content:
     """A private pack, for visitors' browsers. It is rebuilt at most daily; the first request waits for that."""
@@ -163,15 +155,8 @@ async def pack(caller: Caller) -> Content:
 
 @route("GET", "/v1/export", "admin", "application/x-ndjson")
 async def export(caller: Caller, request: requests.Export) -> Content:
-    """The events that the log holds, as JSON Lines, in the order that they were accepted."""
-    holdings = caller.service.holdings
-
-    async def lines() -> AsyncIterator[bytes]:
-        parts = exported(holdings.log, request.user)
-        while (part := await holdings.call(next, parts, None)) is not None:
-            yield part
-
-    return Content("application/x-ndjson", lines())
+    """The events that the log holds, as JSON Lines, in the order that they were accepted; shard by shard, if any."""
+    return Content("application/x-ndjson", caller.service.export(request.user))
 
 
 @route("GET", "/v1/set-aside", "admin")
@@ -210,13 +195,13 @@ async def delete_experiment(caller: Caller) -> a.Found:
 async def overview(caller: Caller) -> a.Overview:
     """What the dashboard shows."""
     trending = await recommend(caller, requests.Ask(n=TRENDING, details=True))
-    return a.Overview(await caller.service.stats(), list(caller.service.traffic.seconds), trending.items)
+    return a.Overview(await caller.service.stats(), await caller.service.seconds(), trending.items)
 
 
 @route("GET", "/metrics", "app", "text/plain")
 async def metrics(caller: Caller) -> Content:
-    """Metrics for Prometheus."""
-    text = caller.service.traffic.exposition(await caller.service.stats())
+    """Metrics for Prometheus. A shard gives its own."""
+    text = caller.service.traffic.exposition(await caller.service.own_stats())
     return Content(prometheus_client.CONTENT_TYPE_LATEST, text)
 
 

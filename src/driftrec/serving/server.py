@@ -10,24 +10,24 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from driftrec.errors import DriftrecError, SettingError, needs_extra
+from driftrec.models import parse_spec
 
 with needs_extra("serve", "The server"):
     import uvicorn
     import uvloop
 
-    from driftrec.serving.config import Config
+    from driftrec.serving.config import Config, Setup
     from driftrec.serving.founding import Origin, prepare
     from driftrec.serving.gate import Gate
     from driftrec.serving.holdings import opened
     from driftrec.serving.routes import ROUTES
     from driftrec.serving.service import Service
     from driftrec.serving.streams import consume, open_streams
-
-__all__ = ["Origin", "log_as_json", "serve"]
 
 log = logging.getLogger("driftrec")
 
@@ -43,14 +43,16 @@ class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         when = datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat(timespec="milliseconds")
         line: dict[str, object] = {"time": when, "level": record.levelname.lower(), "message": record.getMessage()}
+        if hasattr(record, "shard"):
+            line["shard"] = record.shard
         if record.exc_info and (error := record.exc_info[1]):
             frames = traceback.extract_tb(error.__traceback__)
             line |= {"error": type(error).__name__, "frames": [f"{f.filename}:{f.lineno} {f.name}" for f in frames]}
         return json.dumps(line)
 
 
-def log_as_json() -> None:
-    handler = logging.StreamHandler()
+def log_as_json(handler: logging.Handler | None = None) -> None:
+    handler = handler or logging.StreamHandler()
     handler.setFormatter(JsonLines())
     log.handlers, logging.getLogger().handlers = [], [handler]
 
@@ -62,69 +64,94 @@ class _Server(uvicorn.Server):
         yield
 
 
-def serve(config: Config, origin: Origin, beside: Callable[[Service, str], Awaitable[None]] | None = None) -> None:
-    """`beside` runs while it serves, and is given its address."""
-    sys.setswitchinterval(SWITCH)
+def run(serving: Coroutine[Any, Any, None]) -> None:
     try:
-        uvloop.run(_serve(config, origin, beside))
+        uvloop.run(serving)
     except DriftrecError:
         raise
     except Exception:  # A traceback's message might hold an id.
         log.exception("The server failed.")
         raise DriftrecError("The server failed. What it had accepted is in its log.") from None
-
-
-async def _serve(config: Config, origin: Origin, beside: Callable[[Service, str], Awaitable[None]] | None) -> None:
-    loop = asyncio.get_running_loop()
-    loop.set_default_executor(ThreadPoolExecutor(THREADS))
-    with contextlib.ExitStack() as stack:
-        async with opened(config) as holdings:
-            listener = stack.enter_context(_bound(config))  # It listens only once all is ready.
-            keys, streams = holdings.folder.keys(), open_streams(config, stack)
-            await prepare(holdings, origin)
-            service = Service(holdings)
-            async with service.running():
-                server = _Server(
-                    uvicorn.Config(
-                        Gate(service, keys, ROUTES),
-                        http="httptools",
-                        ws="none",
-                        lifespan="off",
-                        interface="asgi3",
-                        log_config=None,
-                        log_level="warning",
-                        access_log=False,  # Its lines would hold ids.
-                        proxy_headers=False,
-                        server_header=False,
-                        limit_concurrency=MOST_CONNECTIONS,
-                        timeout_keep_alive=75,  # longer than a proxy's usual 60, so that it is never caught mid-request
-                        timeout_graceful_shutdown=GRACE,
-                    )
-                )
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    loop.add_signal_handler(number, service.stopping.set)
-                gc.freeze()  # A full collection would walk all of Numba, for a tenth of a second.
-                listener.listen(server.config.backlog)
-                host, port = listener.getsockname()[:2]
-                address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-                jobs = [server.serve([listener]), *(consume(service, stream) for stream in streams)]
-                tasks = [asyncio.ensure_future(job) for job in [*jobs, *([beside(service, address)] if beside else [])]]
-                for task in tasks:
-                    task.add_done_callback(lambda _: service.stopping.set())
-                log.info("Serving %s on %s, with its dashboard at /dashboard.", holdings.main.engine.spec, address)
-                await service.stopping.wait()
-                log.info("Stopping.")
-                server.should_exit = True
-                await asyncio.gather(*tasks)
     log.info("Stopped.")
 
 
-def _bound(config: Config) -> socket.socket:
-    listener = socket.socket(socket.AF_INET6 if ":" in config.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+def serve(config: Config, origin: Origin, beside: Callable[[Service, str], Awaitable[None]] | None = None) -> None:
+    """`beside` runs while it serves, and is given its address."""
+    run(_serve(config, origin, beside))
+
+
+async def _serve(config: Config, origin: Origin, beside: Callable[[Service, str], Awaitable[None]] | None) -> None:
+    tune_process()
+    with contextlib.ExitStack() as stack:
+        async with opened(config) as holdings:
+            listener = stack.enter_context(bound(config.host, config.port))  # It listens only once all is ready.
+            keys, streams = holdings.folder.keys(), open_streams(config, stack)
+            await prepare(holdings, origin)
+            service, address = Service(holdings), url_of(*listener.getsockname()[:2])
+            async with service.running():
+                stop_on_signals(service.stopping)
+                jobs = [
+                    *(consume(service, stream) for stream in streams),
+                    *([beside(service, address)] if beside else []),
+                ]
+                await listen(Gate(service, keys, ROUTES), listener, jobs, lambda: announce(holdings.setup, address))
+
+
+def announce(setup: Setup, address: str) -> None:
+    log.info("Serving %s on %s, with its dashboard at /dashboard.", parse_spec(setup.model), address)
+
+
+def tune_process() -> None:
+    sys.setswitchinterval(SWITCH)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+
+
+def stop_on_signals(stopping: asyncio.Event) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+
+
+async def listen(gate: Gate, listener: socket.socket, jobs: list[Awaitable[None]], ready: Callable[[], object]) -> None:
+    """Until the service is stopping, as it is once any of the jobs ends, and the requests under way are answered."""
+    server = _Server(
+        uvicorn.Config(
+            gate,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            log_level="warning",
+            access_log=False,  # Its lines would hold ids.
+            proxy_headers=False,
+            server_header=False,
+            limit_concurrency=MOST_CONNECTIONS,
+            timeout_keep_alive=75,  # longer than a proxy's usual 60, so that it is never caught mid-request
+            timeout_graceful_shutdown=GRACE,
+        )
+    )
+    gc.freeze()  # A full collection would walk all of Numba, for a tenth of a second.
+    listener.listen(server.config.backlog)
+    tasks = [asyncio.ensure_future(job) for job in [server.serve([listener]), *jobs]]
+    for task in tasks:
+        task.add_done_callback(lambda _: gate.service.stopping.set())
+    ready()
+    await gate.service.stopping.wait()
+    log.info("Stopping.")
+    server.should_exit = True
+    await asyncio.gather(*tasks)
+
+
+def url_of(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def bound(host: str, port: int) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((config.host, config.port))
-    except OSError as error:
+        listener.bind((host, port))
+    except (OSError, OverflowError) as error:
         listener.close()
-        raise SettingError(f"Cannot listen on {config.host}, port {config.port}: {error.strerror}.") from None
+        raise SettingError(f"Cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}.") from None
     return listener

@@ -8,17 +8,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import msgspec
 
-from driftrec.answers import ServiceError, Stats
+from driftrec.answers import Second, ServiceError, ShardMap, Stats
 from driftrec.errors import DriftrecError, InputError, quoted, suggestion
 from driftrec.serving import upkeep
 from driftrec.serving.changes import Erasure, Stretch
 from driftrec.serving.experiment import Experiment, Record
+from driftrec.serving.exporting import exported
 from driftrec.serving.holdings import STORAGE_ERRORS, Holdings
 from driftrec.serving.intake import Intake
+from driftrec.serving.log import Write
 from driftrec.serving.packing import Packer
 from driftrec.serving.replica import Replica
-from driftrec.serving.requests import MAIN, Plan, Shadow
+from driftrec.serving.requests import MAIN, Event, Plan, Shadow
 from driftrec.serving.traffic import Traffic
+from driftrec.store.vocabulary import ABSENT
 from driftrec.version import __version__
 
 log = logging.getLogger("driftrec")
@@ -29,6 +32,10 @@ SHADOW_PAUSE = 0.05  # seconds for which shadows let changes gather
 
 
 class Service:
+    """A single server's. A shard's overrides what has to reach the others."""
+
+    first = True  # whether it does what only one shard should
+
     def __init__(self, holdings: Holdings) -> None:
         self.holdings, self.replicas = holdings, holdings.replicas
         self.intake, self.traffic, self.packer = Intake(holdings, self._learn), Traffic(), Packer(holdings)
@@ -45,8 +52,7 @@ class Service:
         """On the way out, what was accepted is learned, erasures are carried out and the models are saved."""
         await self._configure()
         self.began = time.time()
-        jobs = [self.intake.run(), self._follow(), self._every_tick(self._keep), self._every_tick(self._note)]
-        tasks = [asyncio.create_task(job) for job in jobs]
+        tasks = [asyncio.ensure_future(job) for job in self._jobs()]
         for task in tasks:
             task.add_done_callback(lambda _: self.stopping.set())
         try:
@@ -64,6 +70,41 @@ class Service:
             if replica.unsaved:
                 await self._attempt("snapshot", self.holdings.snapshot(replica))
         await self._note()
+
+    def _jobs(self) -> list[Awaitable[None]]:
+        return [self.intake.run(), self._follow(), self._every_tick(self._keep), self._every_tick(self._note)]
+
+    def owns(self, user: object) -> bool:
+        return True
+
+    async def accept(self, events: list[Event]) -> int:
+        """Returns how many were new, once they are on disk and their users' lists reflect them."""
+        self.intake.check_events(events)
+        return await self.store(Write(events)) if events else 0
+
+    async def store(self, write: Write) -> int:
+        """Of checked events, whose users it owns."""
+        return await self.intake.submit(write)
+
+    async def knows(self, user: str) -> bool:
+        main = self.holdings.main
+
+        def find() -> bool:
+            with main.engine.turn():
+                return main.engine.store.users.find(user) != ABSENT
+
+        return await main.read(find)
+
+    async def export(self, user: str | None) -> AsyncIterator[bytes]:
+        parts = exported(self.holdings.log, user)
+        while (part := await self.holdings.call(next, parts, None)) is not None:
+            yield part
+
+    async def shard_map(self) -> ShardMap:
+        return ShardMap([])
+
+    async def seconds(self) -> list[Second]:
+        return list(self.traffic.seconds)
 
     async def _configure(self) -> None:
         holdings, config = self.holdings, self.holdings.config
@@ -89,12 +130,15 @@ class Service:
 
     def _serving(self) -> list[str]:
         """The models that learn before a change is acknowledged."""
-        variants = self.experiment.names if self.experiment and self.experiment.record.running else []
-        return list(dict.fromkeys([MAIN, *variants]))
+        return list(dict.fromkeys([MAIN, *(self.trial.names if self.trial else ())]))
+
+    @property
+    def trial(self) -> Experiment | None:
+        """The experiment, while it runs."""
+        return self.experiment if self.experiment and self.experiment.record.running else None
 
     def replica_for(self, user: str | None) -> tuple[Replica, Experiment | None]:
-        experiment = self.experiment
-        if user is None or experiment is None or not experiment.record.running:
+        if user is None or (experiment := self.trial) is None:
             return self.replicas[MAIN], None
         return self.replicas[experiment.variant(user)], experiment
 
@@ -108,8 +152,8 @@ class Service:
                     self.holdings.main.broken = True
                     self.stopping.set()
         for change in stretch.changes:
-            if self.experiment and self.experiment.record.running:
-                self.experiment.follow(change)
+            if self.trial:
+                self.trial.follow(change)
             if isinstance(change, list):
                 self.traffic.events += len(change)
             elif isinstance(change, Erasure) and self.purge_at is None:
@@ -132,10 +176,13 @@ class Service:
 
     async def _step(self, shadow: Replica) -> bool:
         """Whether it has further to go."""
-        head = self.holdings.main.position
+        holdings, head = self.holdings, self.holdings.main.position
         try:
             if shadow.position < head:
-                await shadow.apply(await self.holdings.call(self.holdings.log.read, shadow.position), on_loop=False)
+                stretch = await self._attempt("shadows' reading", holdings.call(holdings.log.read, shadow.position))
+                if not isinstance(stretch, Stretch):
+                    return await self.pause(TICK)
+                await shadow.apply(stretch, on_loop=False)
         except Exception as error:
             log.exception("The shadow %s failed, and is removed.", shadow.name)
             self.problems[f"shadow {shadow.name}"] = f"It failed with {type(error).__name__}, and was removed."
@@ -192,7 +239,8 @@ class Service:
     async def add_shadow(self, shadow: Shadow) -> None:
         """It learns all that the log still holds, and then keeps up."""
         replica = self.holdings.new_replica(shadow.name, shadow.model)
-        await asyncio.to_thread(replica.warm_up)
+        if shadow.name not in self.replicas:
+            await asyncio.to_thread(replica.warm_up)
         async with self.holdings.following:
             if held := self.replicas.get(shadow.name):
                 if held.engine.spec == replica.engine.spec:
@@ -223,7 +271,7 @@ class Service:
 
     async def begin_experiment(self, plan: Plan) -> None:
         async with self.holdings.following:
-            if self.experiment and self.experiment.record.running and self.experiment.record.plan == plan:
+            if self.trial and self.trial.record.plan == plan:
                 return
             for name in plan.variants:
                 if name not in self.replicas:
@@ -238,14 +286,17 @@ class Service:
 
     async def end_experiment(self) -> bool:
         """Its figures stay until another begins."""
-        if not (self.experiment and self.experiment.record.running):
+        if (trial := self.trial) is None:
             return False
-        self.experiment.record.running = False
-        self.experiment.open.clear()
+        trial.record.running = False
+        trial.open.clear()
         await self._note()
         return True
 
     async def stats(self) -> Stats:
+        return await self.own_stats()
+
+    async def own_stats(self) -> Stats:
         journal = self.holdings.log
         (head, events, set_aside), pending = await self.holdings.call(lambda: (journal.head(), journal.erasures_left()))
         models = [replica.stats(head) for replica in self.replicas.values()]

@@ -14,6 +14,7 @@ from driftrec.errors import DriftrecError
 from driftrec.events.catalogue import read_items
 from driftrec.events.log import read_events
 from driftrec.serving import server
+from driftrec.serving.founding import Origin
 from driftrec.simulation import simulate_shop
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def serve_shop(events: int, seed: int, port: int, say: Callable[[str], object]) 
     with tempfile.TemporaryDirectory(prefix="driftrec-demo-") as folder:
         config = read_config(None, data=folder, port=port, sample=1, shadows=SHADOWS, experiment=EXPERIMENT)
         server.serve(
-            config, server.Origin(None, lambda _: read_events(_until_now(past)), lambda: read_items(shop.items)), visit
+            config, Origin(None, lambda _: read_events(_until_now(past)), lambda: read_items(shop.items)), visit
         )
 
 

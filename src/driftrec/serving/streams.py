@@ -18,6 +18,7 @@ from driftrec.serving.service import Service
 
 log = logging.getLogger("driftrec")
 
+POSITION = "position of "  # begins the key of a stream's note in the log
 MESSAGES = 1000  # that are read at a time
 WAIT = 0.2  # seconds, for a message
 RETRY = 1.0  # seconds
@@ -136,7 +137,7 @@ def open_streams(config: Config, stack: contextlib.ExitStack) -> list[Stream]:
 
 async def consume(service: Service, stream: Stream) -> None:
     """Until the service stops. A broker that is down, or a log that is full, is waited for."""
-    holdings, key = service.holdings, f"position of {stream.name}"
+    holdings, key = service.holdings, POSITION + stream.name
     position = await holdings.call(holdings.log.get, key, {})
     while not service.stopping.is_set():
         try:
@@ -152,7 +153,7 @@ async def consume(service: Service, stream: Stream) -> None:
         write.notes[key] = dict(position)
         while messages:
             try:
-                await service.intake.submit(write)
+                await service.store(write)
                 break
             except ServiceError:
                 if not await service.pause(RETRY):
@@ -169,10 +170,11 @@ async def _write_of(service: Service, source: str, messages: list[Message]) -> W
             if events is None or len(events) > LARGEST_BATCH:
                 raise InputError(f"A message may have {LARGEST_BATCH:,} events and {LARGEST_BODY >> 20} MB.")
             service.intake.check_events(events, message.time)
+            events = [event for event in events if service.owns(event.user)]  # Every shard reads all of a stream.
             taken += events
             write.sent += [message.time] * len(events)
         except (ValueError, RecursionError) as error:
-            write.set_aside.append((source, message.time, str(error), message.body[:KEPT_BYTES]))
+            write.set_aside += [(source, message.time, str(error), message.body[:KEPT_BYTES])] * service.first
         if number % 100 == 0:
             await asyncio.sleep(0)
     return write

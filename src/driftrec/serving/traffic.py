@@ -74,6 +74,7 @@ class Traffic:
             (GaugeMetricFamily, "erasures_pending", "Users who may still be in a file.", stats.erasures_pending),
             (GaugeMetricFamily, "last_snapshot_timestamp_seconds", "Of the serving model.", stats.last_snapshot),
             (GaugeMetricFamily, "problems", "Jobs and streams that are failing.", len(stats.problems)),
+            (GaugeMetricFamily, "unsent_examples", "That another shard lacks.", sum(s.unsent for s in stats.shards)),
         ):
             yield family(kind, name, about, [], {(): value})
         for kind, name, about, field in (

@@ -12,21 +12,23 @@ log = logging.getLogger("driftrec")
 
 DAY = 86_400
 ARCHIVED = 200_000  # events to a file
+REST = 9  # times as long as a snapshot took, so that a large model under load spends its time on learning
 PARTS = 10  # Retention drops whole files, so none holds more than one part in so many of what it keeps.
 
 
 async def snapshot_if_due(holdings: Holdings) -> None:
     storage = holdings.config.storage
     for replica in list(holdings.replicas.values()):
-        old = time.time() - replica.saved_at >= storage.snapshot_seconds
-        if replica.unsaved >= storage.snapshot_events or (replica.unsaved and old):
+        age = time.time() - replica.saved_at
+        many = replica.unsaved >= storage.snapshot_events and age >= REST * replica.saving_took
+        if many or (replica.unsaved and age >= storage.snapshot_seconds):
             async with holdings.following:
                 if replica is holdings.replicas.get(replica.name):
                     await holdings.snapshot(replica)
 
 
-async def trim(holdings: Holdings) -> None:
-    """Move the log's older entries to its archive, and drop those that are past keeping and that no restart needs."""
+async def archive(holdings: Holdings) -> None:
+    """Move the log's older entries out of its database."""
     storage, call, journal = holdings.config.storage, holdings.call, holdings.log
     most, longest = min(ARCHIVED, storage.retention_events // PARTS + 1), min(1, storage.retention_days / PARTS) * DAY
     size, since = await call(journal.extent)
@@ -34,6 +36,12 @@ async def trim(holdings: Holdings) -> None:
         if entries := await call(journal.oldest, most):
             await asyncio.to_thread(journal.archive.add, entries)
             await call(journal.forget, entries[-1].position)
+
+
+async def trim(holdings: Holdings) -> None:
+    """Archive the log's older entries, and drop those that are past keeping and that no restart needs."""
+    storage, call, journal = holdings.config.storage, holdings.call, holdings.log
+    await archive(holdings)
     limits = time.time() - storage.retention_days * DAY, storage.retention_events
     if files := await asyncio.to_thread(journal.archive.expired, holdings.main.position, *limits):
         if int(files[-1].stem) > min(snapshot.position for snapshot in holdings.folder.snapshots(MAIN)):
@@ -51,6 +59,7 @@ async def purge(holdings: Holdings) -> bool:
     call, journal = holdings.call, holdings.log
     pending = await call(journal.erasures_pending)
     if erased := {user: position for user, position in pending.items() if position <= holdings.main.position}:
+        await holdings.settle()
         async with holdings.following:
             merges = await asyncio.to_thread(journal.archive.merges) + await call(journal.merges)
             former = _former_ids(erased, merges)

@@ -183,19 +183,23 @@ class Histories(State):
             self.extend(user)
 
     def restored(self) -> None:
-        require(self._sound(self.chunks.in_use()), "the histories")
+        lengths, newest = self.lengths[: self.users.size], self.newest[: self.users.size]
+        beyond = max(self.chunks.rows.size, 1) * CHUNK
+        require(((lengths >= 0) & (newest >= 0) & (newest < beyond)).all(), "the histories")
+        require(self._sound(self.chunks.in_use(), newest[lengths > 0], lengths[lengths > 0]), "the histories")
 
     @kernel
-    def _sound(self, unclaimed: Array) -> bool:
-        for user in range(self.users.size):
-            position, left = self.newest[user], self.lengths[user]
-            if left < 0 or not 0 <= position < max(len(unclaimed), 1) * CHUNK:
-                return False
-            while left > 0:
-                chunk = position // CHUNK
+    def _sound(self, unclaimed: Array, positions: Array, left: Array) -> bool:
+        """All histories are walked a chunk at a time, so that no step has to wait for the memory of the last."""
+        walking = len(positions)
+        while walking:
+            kept = 0
+            for k in range(walking):
+                position, chunk = positions[k], positions[k] // CHUNK
                 if chunk >= len(unclaimed) or not unclaimed[chunk]:
                     return False
                 unclaimed[chunk] = False
-                left -= position % CHUNK + 1
-                position = self.before(chunk * CHUNK)
+                positions[kept], left[kept] = self.before(chunk * CHUNK), left[k] - position % CHUNK - 1
+                kept += left[kept] > 0
+            walking = kept
         return True

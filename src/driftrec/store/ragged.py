@@ -57,11 +57,11 @@ class Ragged(State):
         self.recycle(self.starts[row], self.orders[row])
         self.starts[row] = self.orders[row] = 0
 
-    def sizes(self) -> Array:
-        return (1 << self.orders[: self.rows.size].astype(np.int64)) >> 1
+    def sizes(self, rows: Array | slice) -> Array:
+        return (1 << self.orders[rows].astype(np.int64)) >> 1
 
     def restored(self) -> None:
-        require(self._sound(np.zeros(self.space.size, np.bool_)), "blocks that overlap")
+        require(self._sound(np.zeros(self.space.size, np.uint8)), "blocks that overlap")
 
     @kernel
     def _sound(self, claimed: Array) -> bool:
@@ -84,11 +84,11 @@ class Ragged(State):
 def _claim(claimed: Array, start: int, size: int) -> bool:
     if not 0 <= start <= len(claimed) - size:
         return False
-    for k in range(start, start + size):
-        if claimed[k]:
-            return False
-        claimed[k] = True
-    return True
+    block, taken = claimed[start : start + size], 0
+    for k in range(size):
+        taken += block[k]
+        block[k] = 1
+    return taken == 0
 
 
 class Texts(State):
@@ -135,4 +135,4 @@ class Texts(State):
 
     def restored(self) -> None:
         lengths = self.lengths[: self.words.rows.size]
-        require(((lengths >= 0) & (lengths <= 8 * self.words.sizes())).all(), "the length of a text")
+        require(((lengths >= 0) & (lengths <= 8 * self.words.sizes(slice(len(lengths))))).all(), "the length of a text")

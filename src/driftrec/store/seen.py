@@ -122,11 +122,11 @@ class Seen(State):
     @kernel
     def _sound(self) -> bool:
         for user in range(self.tables.rows.size):
-            start, size, held = self.tables.starts[user], self._size(user), 0
-            for entry in self.tables.cells[start : start + size]:
-                held += entry != 0
-                if entry and not 0 < entry >> MARK_BITS <= self.items.size:
-                    return False
-            if held != self.counts[user] or 4 * held > 3 * size:
+            start, size, held, sound = self.tables.starts[user], self._size(user), 0, 0
+            cells, items = self.tables.cells[start : start + size], self.items.size
+            for at in range(size):
+                held += cells[at] != 0
+                sound += (cells[at] > MARKS) & (cells[at] >> MARK_BITS <= items)
+            if not held == sound == self.counts[user] or 4 * held > 3 * size:
                 return False
         return True

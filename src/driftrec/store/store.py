@@ -39,6 +39,7 @@ class Store(State):
         self.activity = Queue(self.users.rows)  # kept only under a cap on users
         self.evicted_until = counter(-1)  # the last second of any event that left with its user
         self.events = counter(0)  # positives learned, including those of users since deleted
+        self.examples = counter(0)  # those of them that came from other shards, without their users
 
     @kernel
     def reserve(self, event: Event, user_id: Text, item_id: Text) -> bool:
@@ -71,6 +72,10 @@ class Store(State):
     def record(self, event: Event) -> None:
         """Keep a positive event."""
         self.histories.append(event)
+        self.count(event)
+
+    @kernel
+    def count(self, event: Event) -> None:
         if self.items.counts[event.item] == 0:
             self.items.profiles.waiting.remove(event.item)
         self.items.counts[event.item] += 1
@@ -117,4 +122,5 @@ class Store(State):
         require(len(self.items.ids) == self.items.rows.size, "the items")
         counts = self.items.counts[: self.items.rows.size]
         require((counts >= 0).all() and counts.sum(dtype=np.float64) == self.events, "the counts of events")
+        require(0 <= self.examples <= self.events, "the count of examples")
         require((self.kinds.marks[: self.kinds.names.rows.size] < 1 << MARK_BITS).all(), "the event types")

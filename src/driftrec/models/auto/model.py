@@ -26,7 +26,7 @@ from driftrec.store.vocabulary import ABSENT
 # The blend has few weights. It learns from every event at first, and after each of these many from one in
 # one more, down to one in `SPARSEST`. The sources always learn from all.
 THINNING = 500_000
-SPARSEST = 8
+SPARSEST = 32
 
 
 class Auto(Spec, frozen=True, kw_only=True):
@@ -83,17 +83,29 @@ class AutoLearner(Learner):
 
     @kernel
     def learn(self, event: Event, query: Query) -> None:
-        slate, events = self.slate, self.store.events
+        slate, events, own = self.slate, self.store.events, self.store.events - self.store.examples
+        self.sources.prefetch_lesson(event.item, query)
+        repeat = self.store.seen.marks(event.user, event.item) != 0
         if query.count:
-            if events % min(1 + events // THINNING, SPARSEST) == 0:
+            if own % min(1 + own // THINNING, SPARSEST) == 0:
                 self._teach_blend(query, event.item)
             if slate.prepared_at != events:
                 slate.situation.take(query)
                 self.sources.sum_tastes(query, slate.situation, slate.tastes)
             silence = max(query.time - query.times[0], 0.0)
             if silence < VISIT:
-                self.pace += (math.log2(1 + silence) - self.pace) * max(1 / (events + 1), 0.001)
-        self.sources.learn(event, query, slate.situation, slate.tastes)
+                self.pace += (math.log2(1 + silence) - self.pace) * max(1 / (own + 1), 0.001)
+        self.sources.learn(event, query, slate.situation, slate.tastes, self.store.kinds.weights[event.kind], repeat)
+
+    @kernel
+    def learn_example(self, event: Event, query: Query, weight: float, repeat: bool) -> None:
+        """The list that the user was given depends on all that they have had, so the blend learns nothing."""
+        slate = self.slate
+        self.sources.prefetch_lesson(event.item, query)
+        if query.count:
+            slate.situation.take(query)
+            self.sources.sum_tastes(query, slate.situation, slate.tastes)
+        self.sources.learn(event, query, slate.situation, slate.tastes, weight, repeat)
 
     @kernel
     def _teach_blend(self, query: Query, item: int) -> None:

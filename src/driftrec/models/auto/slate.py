@@ -10,14 +10,13 @@ from driftrec.compiled.vectors import NOWHERE, largest
 from driftrec.models.auto import features as f
 from driftrec.models.auto.candidates import Candidates
 from driftrec.models.auto.situation import Situation
-from driftrec.models.auto.sources import Sources, Tastes
+from driftrec.models.auto.sources import CACHED_ITEMS, Sources, Tastes
 from driftrec.models.parts.blend import Blend, Scoring
 from driftrec.models.parts.newcomers import Newcomers
 from driftrec.ranking import Query, Ranking
 from driftrec.ranking.filters import Filters
 
 SHORTLIST = 64
-CACHED_ITEMS = 8192  # The pulses and vectors of fewer stay in the processor's cache.
 MOST_CHOICES = 1024  # Of the items that a filter allows, this many of the most popular are scored, candidates or not.
 OPTIMISM = 1.0  # A fresh item's odds are learned while it is seldom shown, so lists double them.
 

@@ -8,8 +8,8 @@ from driftrec.compiled.vectors import clear
 from driftrec.compiled.words import prefetch
 from driftrec.models.auto import features as f
 from driftrec.models.auto.candidates import Candidates
-from driftrec.models.auto.situation import Situation, same_visit
-from driftrec.models.parts.embedding import Embedding, Negatives
+from driftrec.models.auto.situation import TASTE_WINDOW, Situation, same_visit
+from driftrec.models.parts.embedding import SAMPLE, Embedding, Negatives
 from driftrec.models.parts.lifts import Lifts, NoLifts
 from driftrec.models.parts.newcomers import Likeness
 from driftrec.models.parts.pulse import FAST, SLOW, Leaders, Pulse
@@ -27,6 +27,7 @@ OF_A_REPEAT = 0.3  # Where lists hold no repeats, a return to an item says littl
 NEAR_ROWS, NEXT_ROWS = 6, 3  # last items whose rows a query reads
 WHOLE_ROWS = 3  # Of the other `near` rows, only the heavier entries are read.
 SECOND_STEPS, SECOND_STEP_FROM = 6, 3  # The best few successors of the last few items have their rows read too.
+CACHED_ITEMS = 8192  # The rows and vectors of fewer stay in the processor's cache.
 HOT, STEADY = 64, 32  # popular items among every query's candidates
 
 
@@ -62,18 +63,37 @@ class Sources(State):
         return (NEAR_ROWS + SECOND_STEPS) * self.near.width + NEXT_ROWS * NEXT_WIDTH + LONGEST_WINDOW + HOT + STEADY
 
     @kernel
-    def learn(self, event: Event, query: Query, situation: Situation, tastes: Tastes) -> None:
-        """Unless the query is empty, the situation and the tastes are its own."""
+    def prefetch_lesson(self, item: int, query: Query) -> None:
+        """In a large catalogue, most of learning is waiting for memory, which can fetch many rows side by side."""
+        if self.store.items.rows.size > CACHED_ITEMS:
+            for k in range(min(query.count, TASTE_WINDOW)):
+                self.sequence.causes.prefetch(query.items[k])
+                self.kinship.causes.prefetch(query.items[k])
+            for k in range(min(query.count, REACH)):
+                self.near.prefetch_keys(query.items[k])
+                prefetch(self.sequence.effects.values, query.items[k])
+            for k in range(min(query.count, NEXT_REACH)):
+                self.next.prefetch(query.items[k])
+            self.near.prefetch(item)
+            self.pulse.prefetch(item)
+
+    @kernel
+    def learn(
+        self, event: Event, query: Query, situation: Situation, tastes: Tastes, weight: float, repeat: bool
+    ) -> None:
+        """Unless the query is empty, the situation and the tastes are its own. `weight` is that of the event's type."""
         held, item = self.store, event.item
-        repeat = held.seen.marks(event.user, item) != 0
         within = query.count > 0 and same_visit(event.session, event.time, query.sessions[0], query.times[0])
         if held.items.counts[item] == 0:
             self.sequence.welcome(item)
             self.kinship.welcome(item)
         self.negatives.draw_against(item)
         if query.count:
-            weight = np.sqrt(held.kinds.weights[event.kind]) * (OF_A_REPEAT if repeat and not held.repeats else 1.0)
-            self._link(item, weight, query, situation.visit if within else 0)
+            for other in self.negatives.sample[: SAMPLE * (held.items.rows.size > CACHED_ITEMS)]:
+                self.sequence.effects.prefetch(other)
+                self.kinship.causes.prefetch(other)
+            strength = np.sqrt(weight) * (OF_A_REPEAT if repeat and not held.repeats else 1.0)
+            self._link(item, strength, query, situation.visit if within else 0)
             self.sequence.learn(query.items, situation.fading, situation.count, tastes.sequence[0])
             self.kinship.learn(query.items, situation.fading, situation.count, tastes.kinship[0])
         self.pulse.add(item, held.events, held.clock.now, query.length, within, repeat)

@@ -75,7 +75,7 @@ class PairTable(State):
             self.blocks.release(row)
 
     def restored(self) -> None:
-        sizes, blocks = self.sizes[: self.rows.size], self.blocks.sizes()
+        sizes, blocks = self.sizes[: self.rows.size], self.blocks.sizes(slice(self.rows.size))
         require(((sizes >= 0) & (sizes <= blocks) & (blocks % LANES == 0)).all(), "the rows of a table of pairs")
         require(self._sound(), "the partners in a table of pairs")
 

@@ -6,6 +6,7 @@ from driftrec.compiled import Array, Axis, State, column, fixed, kernel, require
 from driftrec.compiled.lanes import LANES, Lanes, dots, load, multiply_add, root, spread, store
 from driftrec.compiled.random import Random
 from driftrec.compiled.vectors import dot, softmax
+from driftrec.compiled.words import prefetch
 from driftrec.models.parts.reservoir import Reservoir
 
 MOST_AT_ONCE = 64  # items in one step
@@ -25,6 +26,11 @@ class Vectors(State):
         self.values = column(items, np.float32, self.width)
         self.efforts = column(items, np.float32)
         self.steps = fixed(np.float32, MOST_AT_ONCE, saved=False)
+
+    @kernel
+    def prefetch(self, item: int) -> None:
+        prefetch(self.values, item)
+        prefetch(self.efforts, item)
 
     @kernel
     def add_up(self, items: Array, weights: Array, count: int, out: Array) -> None:

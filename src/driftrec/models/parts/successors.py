@@ -35,8 +35,12 @@ class Successors(State):
 
     @kernel
     def prefetch(self, row: int) -> None:
-        prefetch(self.items, row)
+        self.prefetch_keys(row)
         prefetch(self.weights, row)
+
+    @kernel
+    def prefetch_keys(self, row: int) -> None:
+        prefetch(self.items, row)
         prefetch(self.sizes, row)
         prefetch(self.totals, row)
         prefetch(self.evidence, row)

@@ -1,0 +1,6 @@
+"""Ray, which needs the `cluster` extra. Nothing here knows about recommending."""
+
+from driftrec.cluster.connection import LOCAL, connected
+from driftrec.cluster.tasks import as_finished, share
+
+__all__ = ["LOCAL", "as_finished", "connected", "share"]

@@ -1,0 +1,60 @@
+"""The routes of a shard: the server's own, each of which is first taken to the shard that can answer it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+import msgspec
+
+from driftrec.answers import FORWARDED, shard_of
+from driftrec.errors import InputError
+from driftrec.events.ids import id_text
+from driftrec.serving import routes as single
+from driftrec.serving.gate import Caller, Content, Role, Route
+from driftrec.serving.shards.outbox import FIRST, NO_SHADOWS
+from driftrec.serving.shards.service import ShardService
+
+_FOR_A_USER = (single.recommend, single.explain)
+_FOR_ALL_SHARDS = (single.put_items, single.delete_item, single.merge_users, single.delete_user)
+_KEPT_ONCE = (single.pack, single.set_aside)
+
+
+def _home(route: Route) -> Callable[[ShardService, Any], int] | None:
+    if route.handler in _FOR_A_USER:
+        return lambda service, request: (
+            service.seat.number
+            if request.user is None
+            else shard_of(id_text(request.user, "user"), service.seat.shards)
+        )
+    return (lambda service, request: FIRST) if route.handler in _FOR_ALL_SHARDS + _KEPT_ONCE else None
+
+
+def _sharded(route: Route) -> Route:
+    home, ordered = _home(route), route.handler in _FOR_ALL_SHARDS
+
+    @functools.wraps(route.handler)
+    async def handler(caller: Caller, *request: Any) -> Any:
+        service = cast("ShardService", caller.service)
+        if home is None:
+            raise InputError(NO_SHADOWS)
+        if peer := service.peers.get(home(service, request[0] if request else None)):
+            sent = route.method, route.path, caller.role, [msgspec.json.encode(each) for each in request]
+            content = await peer.call("answer", *sent, lane=route.path)
+            return content._replace(headers=(*content.headers, (FORWARDED.encode(), b"%d" % peer.number)))
+        if not ordered:
+            return await route.handler(caller, *request)
+        async with service.in_order():
+            return await route.handler(caller, *request)
+
+    return dataclasses.replace(route, handler=handler) if home or route.handler is single.put_experiment else route
+
+
+ROUTES = {(route.method, route.path): _sharded(route) for route in single.ROUTES}
+
+
+async def answer(service: ShardService, method: str, path: str, role: Role, request: list[bytes]) -> Content:
+    """To a request that another shard's gate has let in."""
+    route = ROUTES[method, path]
+    decoded = (msgspec.json.decode(each, type=route.takes) for each in request)
+    return route.content(await route.handler(Caller(service, role), *decoded))
