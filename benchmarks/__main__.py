@@ -19,7 +19,7 @@ cores = os.sched_getaffinity(0)
 os.sched_setaffinity(0, {min(cores)})
 
 import driftrec  # noqa: E402
-from benchmarks import accuracy, memory, packs, service, speed, startup, streams, survey, workbench  # noqa: E402
+from benchmarks import accuracy, cluster, memory, packs, scale, service, speed, startup, streams, survey, workbench  # noqa: E402
 
 processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
 packages = ("driftrec", "numba", "cornac", "flurs", "implicit", "river", "vowpalwabbit")
@@ -50,6 +50,8 @@ else:
     if re.search(arguments.only, "service"):
         os.sched_setaffinity(0, cores)
         service.speed(found)
-    if arguments.only == "soak":
+    # These are long, so they run only when named, and with all that the machine has.
+    if long := {"soak": service.soak, "scale": scale.run, "cluster": lambda: cluster.run(found)}.get(arguments.only):
         os.sched_setaffinity(0, cores)
-        service.soak()
+        del os.environ["POLARS_MAX_THREADS"]
+        long()

@@ -115,7 +115,8 @@ class _Lessons(State):
     def __init__(self, examples: Examples, engine: Engine) -> None:
         self.items = examples.names.slots_in(engine.store.items.ids)[np.frombuffer(examples.items, np.int32)]
         self.facts = np.frombuffer(examples.facts, np.int64).reshape(-1, CODES + len(engine.dimensions))
-        self.measures = np.frombuffer(examples.measures).reshape(len(self.facts), 2)
+        times, weights = np.frombuffer(examples.measures).reshape(len(self.facts), 2).T
+        self.times, self.weights = times.copy(), weights.astype(np.float32)
         self.starts = np.concatenate([[0], np.cumsum(1 + self.facts[:, RECENT])])
         self.done = examples.skip
 
@@ -129,7 +130,7 @@ class _Lessons(State):
             if not (store.context.admit(event.context, event.time, last) and core.model.reserve(event, 1)):
                 return False
             if not core.is_deleted():
-                core.model.learn_example(event, core.query, np.float32(self.measures[k, 1]), self.facts[k, REPEAT] != 0)
+                core.model.learn_example(event, core.query, self.weights[k], self.facts[k, REPEAT] != 0)
                 core.fallback.add(event.item)
                 store.count(event)
                 store.examples += 1
@@ -141,7 +142,7 @@ class _Lessons(State):
     def _imagine(self, core: Core, k: int) -> None:
         """Make up an event and a history whose sessions tell the same visits apart."""
         event, query, facts = core.event, core.query, self.facts[k]
-        event.user, event.item, event.time, event.session = ABSENT, self.items[self.starts[k]], self.measures[k, 0], 1
+        event.user, event.item, event.time, event.session = ABSENT, self.items[self.starts[k]], self.times[k], 1
         event.context.take(facts[CODES:])
         query.recall(ABSENT, 0, event.time, 0)
         query.count, query.length, session = facts[RECENT], facts[LENGTH], 1
