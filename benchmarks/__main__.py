@@ -19,7 +19,20 @@ cores = os.sched_getaffinity(0)
 os.sched_setaffinity(0, {min(cores)})
 
 import driftrec  # noqa: E402
-from benchmarks import accuracy, cluster, memory, packs, scale, service, speed, startup, streams, survey, workbench  # noqa: E402
+from benchmarks import (  # noqa: E402
+    accuracy,
+    cluster,
+    memory,
+    packs,
+    scale,
+    service,
+    shapes,
+    speed,
+    startup,
+    streams,
+    survey,
+    workbench,
+)
 
 processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
 packages = ("driftrec", "numba", "cornac", "flurs", "implicit", "river", "vowpalwabbit")
@@ -51,7 +64,8 @@ else:
         os.sched_setaffinity(0, cores)
         service.speed(found)
     # These are long, so they run only when named, and with all that the machine has.
-    if long := {"soak": service.soak, "scale": scale.run, "cluster": lambda: cluster.run(found)}.get(arguments.only):
+    longer = {"soak": service.soak, "scale": scale.run, "shapes": shapes.run, "cluster": lambda: cluster.run(found)}
+    if long := longer.get(arguments.only):
         os.sched_setaffinity(0, cores)
         del os.environ["POLARS_MAX_THREADS"]
         long()

@@ -55,3 +55,14 @@ def test_a_full_row_keeps_frequent_successors_and_admits_a_new_one():
     successors += [item for k in range(300, 600) for item in (4, rare[k])]
     stream = [(user, item) for user, successor in enumerate(successors) for item in (0, successor)]
     assert set(ids(learned("markov:successors=16", stream).similar(0, 4))) == {1, 2, 3, 4}
+
+
+@pytest.mark.xdist_group("popular")
+@pytest.mark.parametrize("busiest", [0, 300, 699])
+@pytest.mark.parametrize("n", [1, 10, 400, 700])
+def test_a_large_catalogue_is_listed_in_order_wherever_its_best_item_lies(busiest, n):
+    items = [*range(700), *range(0, 700, 97), *[busiest] * 2]
+    recommender = Recommender("popular")
+    recommender.learn_many({"user": ["u"] * len(items), "item": items})
+    expected = sorted(range(700), key=lambda item: (-items.count(item), item))
+    assert [found.item for found in recommender.recommend("stranger", n)] == expected[:n]

@@ -5,10 +5,12 @@ the same bits in every loop that it is inlined into. It returns a number or noth
 It has no negative indices, and no `:=`.
 """
 
+import contextlib
 import functools
+import gc
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, cast
 
@@ -55,6 +57,18 @@ def _array_type(dtype: Any, dimensions: int, writeable: bool) -> Any:
     return types.Array(numba.from_dtype(dtype), dimensions, "C", readonly=not writeable)
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """The compiler makes millions of objects, and looking among them for cycles takes a tenth of its time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 class Kernel:
     def __init__(self, function: Any) -> None:
         functools.update_wrapper(self, function)
@@ -85,7 +99,8 @@ class Kernel:
                 self.function, targetoptions=_OPTIONS | {"nogil": release_gil}, pipeline_class=Pipeline
             )
             outer._cache = KernelCache(self.function, release_gil)
-            outer.compile(signature)
+            with _uncollected():
+                outer.compile(signature)
             _compiled.append(outer)
             self._entries[key] = outer.get_overload(signature)
             _this_thread.compiling = seconds_compiling() + time.perf_counter() - began

@@ -156,10 +156,10 @@ def _context_of(sheet: Sheet) -> list[str]:
 
 
 def _joined(sheets: Sequence[Sheet]) -> Events:
-    for sheet in in_turn(sheets):
-        kept = sheet.table.select(*filter(sheet.__contains__, FIELDS), *_context_of(sheet))
-        sheet.table = kept.rename(lambda role: role.removeprefix(OTHER))
-    rows = Spool([sheet.part for sheet in sheets])
+    def kept(sheet: Sheet) -> dict[str, str]:
+        return {role.removeprefix(OTHER): role for role in (*filter(sheet.__contains__, FIELDS), *_context_of(sheet))}
+
+    rows = Spool([sheet.part.picked(kept(sheet)) for sheet in sheets])
     if len(rows) > MOST_EVENTS:
         raise InputError(f"A log may have {MOST_EVENTS:,} events. Split it, and train with --resume.")
     columns = {role.removeprefix(OTHER): name for sheet in reversed(sheets) for role, name in sheet.columns.items()}

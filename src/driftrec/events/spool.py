@@ -84,6 +84,17 @@ class Part(NamedTuple):
         wanted = [name for name in names if name in self.table.columns] or None
         return self.fetch(wanted) if self.fetch else self.table[wanted] if wanted else self.table
 
+    def picked(self, sources: dict[str, str]) -> "Part":
+        """Some columns, each under a new name. Nothing is read or written until they are loaded."""
+
+        def pick(table: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+            return pl.DataFrame({name: table[sources[name]] for name in names})
+
+        def fetch(names: list[str] | None) -> pl.DataFrame:
+            return pick(self.load(*map(sources.__getitem__, names or sources)), names or sources)
+
+        return Part(self.rows, pick(self.table, sources), self.fetch and fetch)
+
 
 class Shelf:
     """Keeps the first tables in memory, and the rest in a file that lasts as long as any of their parts."""

@@ -6,7 +6,7 @@ from typing import IO
 
 from driftrec.errors import InputError
 
-BLOCK = 32 << 20  # bytes that are read at a time
+BLOCK = 16 << 20  # bytes that are read at a time
 LONGEST_ROW = 64 << 20  # bytes
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 

@@ -21,6 +21,7 @@ from driftrec.store.vocabulary import ABSENT
 
 MOST_MEMBERS = 8
 TESTED = 4  # The members are tested on one event in so many, at random.
+VAST = 2000  # items. A list may pass over all that its user has had, so past so many they are tested less often.
 OFFSET = 2.0  # flattens the top of a list
 LEAST_WEIGHT = 0.01  # so that a member can come back
 
@@ -231,7 +232,8 @@ class EnsembleLearner(Learner):
 
     @kernel
     def learn(self, event: Event, query: Query) -> None:
-        if query.length and hashed_below(self.store.events, TESTED) == 0:
+        spacing = TESTED * (1 + self.store.seen.counts[event.user] // VAST)
+        if query.length and hashed_below(self.store.events, spacing) == 0:
             total = self._merge(query, self.poll, event.item)
             self.poll.tally.clear()
             if total:

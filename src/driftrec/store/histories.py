@@ -159,23 +159,37 @@ class Histories(State):
     def _list_positions(self, users: Array, found: Array) -> None:
         end = 0
         for user in users:
+            self._list_last(user, found[end : end + self.lengths[user]])
             end += self.lengths[user]
-            position = self.newest[user]
-            for back in range(self.lengths[user]):
-                found[end - 1 - back] = position
-                position = self.before(position)
+
+    @kernel
+    def _list_last(self, user: int, found: Array) -> None:
+        position = self.newest[user]
+        for back in range(len(found)):
+            found[len(found) - 1 - back] = position
+            position = self.before(position)
 
     def copy_events(self, source: int, target: int) -> None:
         """Weave the source's events into the target's by time. On a tie the target's come first."""
-        count = int(self.lengths[source])
-        self.chunks.rows.grow(self.chunks.rows.size + count // CHUNK + 1)
-        old = self.positions(np.array([target, source]))
+        given = self.positions(np.array([source]))
+        self.chunks.rows.grow(self.chunks.rows.size + len(given) // CHUNK + 1)
+        later = self._count_after(target, int(self.times.ravel()[given].min(initial=LAST_SECOND)))
+        self._extend_by(target, len(given))
+        new = np.empty(later + len(given), np.int64)
+        self._list_last(target, new)
+        old = np.concatenate([new[:later], given])
         old = old[np.argsort(self.times.ravel()[old], kind="stable")]
-        self._extend_by(target, count)
-        new = self.positions(np.array([target]))
         for values in (self.items, self.times, self.rated, self.ratings, self.kinds, self.sessions, self.contexts):
             if (moved := values[old // CHUNK, old % CHUNK]).any():
                 values[new // CHUNK, new % CHUNK] = moved
+
+    @kernel
+    def _count_after(self, user: int, second: int) -> int:
+        """How many of the user's last events are all later."""
+        position, count = self.newest[user], 0
+        while count < self.lengths[user] and self.times[position // CHUNK, position % CHUNK] > second:
+            position, count = self.before(position), count + 1
+        return count
 
     @kernel
     def _extend_by(self, user: int, count: int) -> None:

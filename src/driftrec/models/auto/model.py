@@ -91,7 +91,7 @@ class AutoLearner(Learner):
                 self._teach_blend(query, event.item)
             if slate.prepared_at != events:
                 slate.situation.take(query)
-                self.sources.sum_tastes(query, slate.situation, slate.tastes)
+                self.sources.sum_causes(query, slate.situation, slate.tastes)
             silence = max(query.time - query.times[0], 0.0)
             if silence < VISIT:
                 self.pace += (math.log2(1 + silence) - self.pace) * max(1 / (own + 1), 0.001)
@@ -104,7 +104,7 @@ class AutoLearner(Learner):
         self.sources.prefetch_lesson(event.item, query)
         if query.count:
             slate.situation.take(query)
-            self.sources.sum_tastes(query, slate.situation, slate.tastes)
+            self.sources.sum_causes(query, slate.situation, slate.tastes)
         self.sources.learn(event, query, slate.situation, slate.tastes, weight, repeat)
 
     @kernel

@@ -71,7 +71,6 @@ class Sources(State):
                 self.kinship.causes.prefetch(query.items[k])
             for k in range(min(query.count, REACH)):
                 self.near.prefetch_keys(query.items[k])
-                prefetch(self.sequence.effects.values, query.items[k])
             for k in range(min(query.count, NEXT_REACH)):
                 self.next.prefetch(query.items[k])
             self.near.prefetch(item)
@@ -81,7 +80,7 @@ class Sources(State):
     def learn(
         self, event: Event, query: Query, situation: Situation, tastes: Tastes, weight: float, repeat: bool
     ) -> None:
-        """Unless the query is empty, the situation and the tastes are its own. `weight` is that of the event's type."""
+        """Unless the query is empty, the situation and the tastes' causes are its own. `weight` is its type's."""
         held, item = self.store, event.item
         within = query.count > 0 and same_visit(event.session, event.time, query.sessions[0], query.times[0])
         if held.items.counts[item] == 0:
@@ -199,11 +198,16 @@ class Sources(State):
                 candidates.add_heavy(self.near, best[k], load(shares, 0), spread(0))
 
     @kernel
+    def sum_causes(self, query: Query, situation: Situation, tastes: Tastes) -> None:
+        """The tastes that learning needs."""
+        self.sequence.causes.add_up(query.items, situation.fading, situation.count, tastes.sequence[0])
+        self.kinship.causes.add_up(query.items, situation.fading, situation.count, tastes.kinship[0])
+
+    @kernel
     def sum_tastes(self, query: Query, situation: Situation, tastes: Tastes) -> None:
         items, count = query.items, situation.count
-        self.sequence.causes.add_up(items, situation.fading, count, tastes.sequence[0])
+        self.sum_causes(query, situation, tastes)
         self.sequence.effects.add_up(items, situation.fading, min(count, 8), tastes.sequence[1])
-        self.kinship.causes.add_up(items, situation.fading, count, tastes.kinship[0])
         self.kinship.causes.add_up(items, situation.flat, count, tastes.kinship[1])
         self.kinship.causes.add_up(items, situation.heard, 1, tastes.kinship[2])
         if self.store.items.profiles.described:

@@ -8,6 +8,7 @@ from driftrec.compiled import Array, Axis, State, column, counter, kernel, requi
 from driftrec.compiled.lanes import LANES, at_least, load, lowest_bit
 from driftrec.compiled.words import prefetch
 from driftrec.ranking import Ranking
+from driftrec.ranking.ranking import beats
 
 RESCALE_AT = 2.0**64  # Weights stay within the range of float32, as which they are compared.
 SMALLEST = 2.0**-900  # The processor is slow with numbers much smaller, so no weight fades below it.
@@ -78,15 +79,22 @@ class Popularity(State):
                 if self.weights[item]:
                     ranking.offer(item, self.count(item))
             return
-        for group in range((self.items.size + 255) >> 8):
-            if self.best_of_256[group] / self.increment >= ranking.floor:
+        # The best group goes first, or where later items are heavier, each would pass through the list.
+        groups, best = (self.items.size + 255) >> 8, 0
+        for group in range(0 if ranking.aimed else groups):
+            if self.best_of_256[group] > self.best_of_256[best]:
+                best = group
+        for turn in range(groups):
+            group = turn - (turn <= best) if turn else best
+            if beats(self.best_of_256[group] / self.increment, group << 8, ranking.floor, ranking.floor_item):
                 blocks = self._reaching(self.best_of_16, group * LANES, ranking)
                 while blocks:
                     first = (group * LANES + lowest_bit(blocks)) * LANES
                     blocks &= blocks - 1
-                    if ranking.settled or first >= self.items.size:
+                    if ranking.settled:
                         return
-                    self._offer_block(first, ranking)
+                    if first < self.items.size:
+                        self._offer_block(first, ranking)
 
     @kernel
     def _offer_block(self, first: int, ranking: Ranking) -> None:
