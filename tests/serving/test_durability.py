@@ -14,6 +14,8 @@ from probes import holders
 import driftrec
 from benchmarks.servers import until
 from driftrec import Recommender
+from driftrec.serving.folder import Folder
+from driftrec.serving.log import Log, Write
 
 pytestmark = pytest.mark.xdist_group("serving")
 USERS = [f"u{k}" for k in range(1, 30)]
@@ -224,3 +226,33 @@ def test_a_backup_of_a_running_server_restores_it_less_those_erased_since(serve,
     assert holders(tmp_path / "newer", '"user":"u2"')
     command("restore b.tar --data whole --without-erasures")
     assert holders(tmp_path / "whole", "@example.org")
+
+
+@pytest.mark.parametrize("spelling", ["a/né", "a\\/n\\u00E9", "\\u0061/n\\u00e9"])
+def test_an_erasure_finds_a_set_aside_message_however_it_is_escaped(tmp_path, spelling):
+    messages = [("stream", time.time(), "no item", f'{{"user": "{user}"}}'.encode()) for user in (spelling, "bo")]
+    with contextlib.closing(Log(Folder(tmp_path))) as log:
+        log.append([Write([], set_aside=messages)])
+        log.scrub({"a/né": 1})
+        assert [each.message for each in log.set_aside()] == ['{"user": "bo"}']
+
+
+def test_a_log_beyond_retention_is_all_learned_at_the_founding(serve, command, shop, clicks, tmp_path):
+    shop.events.write_csv(tmp_path / "clicks.csv")
+    server = serve("--from", tmp_path / "clicks.csv", config="[storage]\nretention_events = 1000")
+    assert server.lists(USERS) == lists_of(clicks)
+    assert (server.stats()["events"], len(server.exported())) == (3000, 1000)
+    server.stop()
+    assert "--partial" in command("rebuild --data data", fails=True)
+
+
+def test_a_shadow_outlasts_a_log_that_cannot_be_read(serve, clicks):
+    server = serve(config="[storage]\nretention_events = 20_000")
+    server.post(clicks)
+    (archived,) = until(lambda: list((server.folder / "log-archive").glob("*.parquet")))
+    content = archived.read_bytes()
+    archived.write_bytes(b"")
+    server.call("PUT", "/v1/shadows", {"name": "twin", "model": "markov"})
+    until(lambda: "shadows' reading" in server.stats()["problems"])
+    archived.write_bytes(content)
+    until(lambda: server.stats()["models"][1]["events"] == len(clicks))

@@ -106,6 +106,7 @@ def test_any_listener_takes_any_request(serve, clicks, shop):
             client.send([{"user": user, "item": "f9", "event": "impression"}])
         assert sum(went) == 1
     assert server.stop() == 0
+    assert all(line.startswith("{") and "@example.org" not in line for line in server.lines)
     assert [model.info()["events"] for model in models(server)] == [3003] * 3
 
 

@@ -124,3 +124,14 @@ def test_a_broker_that_goes_away_is_reported_and_waited_for(serve, redis_server)
     until(lambda: server.stats()["events"] == 2)
     assert server.exported(user="b")[0]["context"] == {"device": "phone"}
     assert server.stats()["problems"] == {}
+
+
+@pytest.mark.xdist_group("shards")
+def test_shards_each_take_their_own_from_a_stream(isolated, serve, clicks):
+    broker = Kafka()
+    broker.send(*clicks[:300], b"no JSON", clicks[300:600])
+    server = serve("--shards", 2, model=None, config=broker.config)
+    until(lambda: server.stats()["events"] == 600 and server.stats()["set_aside"])
+    assert server.stop() == 0
+    assert sorted(event["time"] for event in server.start().exported()) == [click["time"] for click in clicks[:600]]
+    assert server.stats()["set_aside"] == len(server.call("GET", "/v1/set-aside")) == 1

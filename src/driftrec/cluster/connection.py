@@ -35,8 +35,6 @@ def connected(address: str, least_cpus: int = 1) -> Iterator[Any]:
         yield sys.modules["ray"]
         return
     with contextlib.ExitStack() as stack:
-        quiet = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
-        stack.enter_context(mock.patch.dict(os.environ, quiet))
         stop = signal.getsignal(signal.SIGTERM)
         ray = _start(stack, max(cores(), least_cpus)) if address == LOCAL else _join(stack, address)
         if threading.current_thread() is threading.main_thread():

@@ -70,6 +70,7 @@ async def _found(holdings: Holdings, origin: Origin) -> None:
         await holdings.catch_up(main)
         for table in rows.cut(slice(unlogged)).parts():  # Retention would drop these at once.
             main.engine.learn_table(table)
+        await holdings.call(holdings.log.put, {"head": (main.position, unlogged, 0)})
         for table in rows.cut(slice(unlogged, None)).parts():
             for events in _batches(table):
                 await write(events)

@@ -36,6 +36,11 @@ class Peer:
             raise result
         return result
 
+    async def require_up(self) -> None:
+        """Before a change, so that one which cannot be stored is refused for certain."""
+        if self.down:
+            await self.call("address")
+
     async def _carry(self, method: str, lane: str) -> None:
         while calls := self._lanes.pop((method, lane)):
             self._lanes[method, lane] = []

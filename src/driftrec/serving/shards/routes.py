@@ -7,12 +7,13 @@ from typing import Any, cast
 
 import msgspec
 
-from driftrec.answers import FORWARDED, shard_of
+from driftrec.answers import FORWARDED, ServiceError, shard_of
 from driftrec.errors import InputError
 from driftrec.events.ids import id_text
 from driftrec.serving import routes as single
 from driftrec.serving.gate import Caller, Content, Role, Route
 from driftrec.serving.shards.outbox import FIRST, NO_SHADOWS
+from driftrec.serving.shards.peers import DownError, Peer
 from driftrec.serving.shards.service import ShardService
 
 _FOR_A_USER = (single.recommend, single.explain)
@@ -30,6 +31,18 @@ def _home(route: Route) -> Callable[[ShardService, Any], int] | None:
     return (lambda service, request: FIRST) if route.handler in _FOR_ALL_SHARDS + _KEPT_ONCE else None
 
 
+async def _forwarded(peer: Peer, route: Route, role: Role, request: tuple[Any, ...]) -> Content:
+    await peer.require_up()
+    try:
+        encoded = list(map(msgspec.json.encode, request))
+        content: Content = await peer.call(
+            "answer", route.method, route.path, role, encoded, lane=route.method + route.path
+        )
+    except DownError as error:
+        raise ServiceError(504, f"It may be stored. {error}") if route.handler in _FOR_ALL_SHARDS else error from None
+    return content._replace(headers=(*content.headers, (FORWARDED.encode(), b"%d" % peer.number)))
+
+
 def _sharded(route: Route) -> Route:
     home, ordered = _home(route), route.handler in _FOR_ALL_SHARDS
 
@@ -39,9 +52,7 @@ def _sharded(route: Route) -> Route:
         if home is None:
             raise InputError(NO_SHADOWS)
         if peer := service.peers.get(home(service, request[0] if request else None)):
-            sent = route.method, route.path, caller.role, [msgspec.json.encode(each) for each in request]
-            content = await peer.call("answer", *sent, lane=route.path)
-            return content._replace(headers=(*content.headers, (FORWARDED.encode(), b"%d" % peer.number)))
+            return await _forwarded(peer, route, caller.role, request)
         if not ordered:
             return await route.handler(caller, *request)
         async with service.in_order():

@@ -97,9 +97,8 @@ class ShardService(Service):
         if parts.keys() <= {self.seat.number}:
             return await self.store(Write(events)) if events else 0
         self._require_room(Write(events))
-        for number in parts:
-            if number in self.peers and self.peers[number].down:
-                await self.peers[number].call("address")  # It raises, unless that shard is back.
+        for number in parts.keys() & self.peers.keys():
+            await self.peers[number].require_up()
         counts = await asyncio.gather(*(self._place(*part) for part in parts.items()), return_exceptions=True)
         for failure in counts:
             if isinstance(failure, DriftrecError):

@@ -86,8 +86,8 @@ async def _supervise(ray: Any, actors: list[Any], config: Config, setup: Setup) 
         raise cause if isinstance(cause, DriftrecError) else DriftrecError(f"The cluster failed: {error}") from None
     finally:
         await asyncio.sleep(0.1)  # for their last lines
-        for task in (*printing, *runs):
-            task.cancel()
+        for actor in actors:
+            ray.kill(actor)
         await asyncio.gather(*printing, *runs, return_exceptions=True)
 
 
