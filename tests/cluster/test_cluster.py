@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -61,6 +63,8 @@ def test_commands_on_a_cluster_that_is_joined(command, monkeypatch):
         address, started = head.stdout.readline().strip(), psutil.Process(head.pid).children(recursive=True)
         listening = [each.laddr.ip for p in started for each in p.net_connections() if each.status == "LISTEN"]
         assert listening and {ip.removeprefix("::ffff:") for ip in listening} == {"127.0.0.1"}
+        homes = {Path(each.environ()["HOME"]) for each in started if each.name() == "raylet"}
+        assert [home.stat().st_mode & 0o777 for home in homes] == [0o700]
         monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Or joining looks for the machine's own address.
         monkeypatch.setenv("RAY_AUTH_MODE", "token")
         for line in (
@@ -75,9 +79,8 @@ def test_commands_on_a_cluster_that_is_joined(command, monkeypatch):
     until(lambda: not any(each.is_running() and each.status() != "zombie" for each in started))
 
 
-def test_python_on_a_cluster_that_it_starts(tmp_path, tmp_path_factory):
-    scratch = tmp_path_factory.getbasetemp().parent.parent / f"{os.getpid()}"  # A socket's path must be short.
-    scratch.mkdir()
+def test_python_on_a_cluster_that_it_starts(tmp_path):
+    scratch = Path(tempfile.mkdtemp())  # A socket's path must be short.
     environment = os.environ | {"TMPDIR": str(scratch)}
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM], cwd=tmp_path, env=environment, capture_output=True, text=True

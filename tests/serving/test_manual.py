@@ -45,6 +45,7 @@ def test_a_server_is_started_used_and_looked_after(shop, tmp_path):
                 yield
             finally:
                 server.terminate()
+                server.communicate()
         assert server.returncode == 0
 
     for page in ("tutorial.md", "serving.md"):

@@ -86,7 +86,8 @@ def _start(stack: contextlib.ExitStack, cpus: int) -> Any:
     with mock.patch.dict(os.environ, inherited), mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
         settings = {"num_cpus": cpus, "num_gpus": 0, "resources": {"TPU": 0}, "include_dashboard": False}
         try:
-            ray.init(LOCAL, _node_ip_address="127.0.0.1", _temp_dir=str(home), **settings, **_QUIET)
+            # Ray opens its own folder to everyone, so that lies within the private one.
+            ray.init(LOCAL, _node_ip_address="127.0.0.1", _temp_dir=str(home / "r"), **settings, **_QUIET)
         except (OSError, RuntimeError, ValueError) as error:
             raise DriftrecError(f"Cannot start Ray in {home.parent}: {error}") from None
     return ray
