@@ -40,6 +40,8 @@ print(f"{processor[1] if processor else platform.machine()}, one core; Python {p
 print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
 
 found = streams.find(arguments.data)
+# These run only when they are named, and with all that the machine has.
+long = {"soak": service.soak, "scale": scale.run, "shapes": shapes.run, "cluster": lambda: cluster.run(found)}
 if arguments.accuracy:
     if found and re.search(arguments.only, "results"):
         survey.results(found)
@@ -51,6 +53,10 @@ if arguments.accuracy:
     for name, part in (accuracy.PARTS | workbench.PARTS | others).items():
         if re.search(arguments.only, name):
             part(logs)
+elif arguments.only in long:
+    os.sched_setaffinity(0, cores)
+    del os.environ["POLARS_MAX_THREADS"]
+    long[arguments.only]()
 else:
     speed.run(found, arguments.only, cores)
     if re.search(arguments.only, "packs"):
@@ -63,9 +69,3 @@ else:
     if re.search(arguments.only, "service"):
         os.sched_setaffinity(0, cores)
         service.speed(found)
-    # These are long, so they run only when named, and with all that the machine has.
-    longer = {"soak": service.soak, "scale": scale.run, "shapes": shapes.run, "cluster": lambda: cluster.run(found)}
-    if long := longer.get(arguments.only):
-        os.sched_setaffinity(0, cores)
-        del os.environ["POLARS_MAX_THREADS"]
-        long()

@@ -17,7 +17,7 @@ from driftrec.cluster import connected
 from driftrec.compiled.snapshot import capture
 from driftrec.serving.folder import Folder
 
-SWEEP = [f"auto:factors={factors},successors={links}" for factors in (32, 64) for links in (32, 64, 96, 128)]
+SWEEP = [f"auto:factors={factors},successors={links}" for factors in (16, 32, 48, 64) for links in (32, 64, 96, 128)]
 ROUNDS = 3
 OF_USERS = ("store.users.", "store.histories.", "store.seen.")
 
