@@ -196,6 +196,18 @@ def test_what_cannot_be_sharded_is_refused(command, tmp_path):
     assert not list((tmp_path / "data").rglob("*.sqlite"))
 
 
+@pytest.mark.parametrize("name", ["snapshots/main.000001.7.driftrec", "shards/notes.txt"])
+def test_files_that_are_in_the_way_are_kept(command, tmp_path, name):
+    (own := tmp_path / "data" / name).parent.mkdir(parents=True)
+    own.write_text("the only copy")
+    for line in ("serve --data data --port 0 --shards 2", "restore b.tar --data data"):
+        assert "never written over" in command(line, fails=True)
+    if name.startswith("shards"):
+        (tmp_path / "data" / "log.sqlite").touch()
+        assert "never written over" in command("reshard --data data --shards 2", fails=True)
+    assert own.read_text() == "the only copy"
+
+
 def test_a_crash_while_folders_are_swapped_leaves_the_old_or_the_new(tmp_path, monkeypatch):
     def counted(step, *arguments, **keywords):
         steps.pop()

@@ -58,6 +58,14 @@ class Folder:
                 "run `driftrec reshard --shards 1`; afterwards you can shard it again."
             )
 
+    def require_free(self, *paths: Path) -> None:
+        """That `replace_by` would destroy nothing at these paths; by default, at any."""
+        for path in paths or (self.database, self.pack, self.archive, self.models, self.sharded):
+            if path.is_file() or (path.is_dir() and any(path.iterdir())):
+                raise InputError(
+                    f"{self.path} holds {path.name}, which is never written over. Move it, or choose a new --data."
+                )
+
     def require(self) -> "Folder":
         self.require_single()
         if not self.database.is_file():

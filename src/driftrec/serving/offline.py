@@ -107,9 +107,8 @@ def _add(tar: tarfile.TarFile, name: str, size: int, content: io.BufferedIOBase)
 def restore(source: Path, folder: Folder, erasures_from: Folder | None, without_erasures: bool) -> tuple[int, int]:
     """Returns the events ever accepted, and the users erased again. Nothing is in place until they are."""
     staging = Folder(folder.staging)
-    if folder.database.exists() or folder.snapshots() or folder.shards():
-        raise InputError(f"{folder.path} holds a server's data, which is never written over. Choose a new --data.")
     with failing(f"restore {source}"), folder.locked():
+        folder.require_free()
         with tarfile.open(source) as tar:
             tar.extractall(staging.path, filter="data")
         if not (staging.path / ABOUT).is_file():

@@ -8,7 +8,6 @@ from operator import attrgetter
 import msgspec
 import numpy as np
 
-from driftrec.answers import shard_of
 from driftrec.engine.dossiers import Dossiers, order_by_activity, without_users
 from driftrec.engine.engine import Engine
 from driftrec.engine.examples import require_shardable
@@ -47,6 +46,7 @@ def setup_of(folder: Folder, config: Config) -> Setup:
 async def found(config: Config, origin: Origin, count: int) -> Setup:
     """Give a new, locked folder its shards, by way of one model."""
     folder = Folder(config.data)
+    folder.require_free()
     single = Folder(folder.staging / "single")
     if not origin.model_file:
         require_shardable(parse_spec(config.setup().model))
@@ -66,6 +66,7 @@ async def reshard(folder: Folder, count: int) -> int:
     if len(olds) == count:
         return count
     if len(olds) == 1:
+        folder.require_free(folder.sharded)
         await _bring_up_to_date(folder)
     with folder.locked(), contextlib.ExitStack() as stack:
         for old in folder.shards():
@@ -156,7 +157,7 @@ def _model(olds: list[Folder], seat: Seat) -> Engine:
         store = engine.store
         for users in store.histories.in_groups(np.flatnonzero(store.users.slots.in_use())):
             ids = store.users.texts.get(users)
-            own = [k for k, user in enumerate(ids) if shard_of(user, seat.shards) == seat.number]
+            own = [k for k, user in enumerate(ids) if seat.owns(user)]
             Dossiers.of(store, users[own]).give(new, [ids[k] for k in own])
         del engine, store
     assert new
