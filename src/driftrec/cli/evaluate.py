@@ -8,21 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from driftrec.cli.options import (
-    Cluster,
-    EventFiles,
-    EventTypes,
-    EventWeights,
-    Items,
-    Json,
-    MinRating,
-    Reading,
-    Repeats,
-    Seed,
-    check_output,
-    weights_of,
-    with_options,
-)
+from driftrec.cli.options import Cluster, EventFiles, Items, Json, Learning, Reading, Seed, check_output, with_options
 from driftrec.cli.terminal import bold, note, plain, print_json, print_table, working
 from driftrec.errors import SettingError, quoted
 
@@ -32,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Testing:
+class Testing(Learning):
     """What `evaluate` and `tune` share."""
 
     n: Annotated[
@@ -44,10 +30,6 @@ class Testing:
     ] = None
     shuffle_ties: Annotated[bool, Option("--shuffle-ties", help="Shuffle the events that share a time.")] = False
     new_users: Annotated[bool, Option("--new-users", help="Also score users of whom nothing is known.")] = False
-    repeats: Repeats = False
-    min_rating: MinRating = None
-    event_type: EventTypes = None
-    event_weight: EventWeights = None
     items: Items = None
     seed: Seed = 0
     jobs: Annotated[int | None, Option(min=1, metavar="N", help="Models at once. By default, one a core.")] = None
@@ -65,10 +47,8 @@ class Testing:
                 raise SettingError(f"-n must be whole numbers, as in -n 10 or -n 10,5,20, not {quoted(length)}.")
         if self.report:
             check_output(self.report, "web page", ".html", lambda path: path.suffix == ".htm", "--report")
-        same = ("delay", "shuffle_ties", "new_users", "repeats", "min_rating", "seed")
-        options = {name: getattr(self, name) for name in same} | more
-        options |= {"n": list(map(int, lengths)), "event_types": self.event_type or None}
-        options |= {"event_weights": weights_of(self.event_weight)}
+        options = {name: getattr(self, name) for name in ("delay", "shuffle_ties", "new_users", "seed")}
+        options |= {"n": list(map(int, lengths))} | self.rules() | more
         Options.of(**options)
         return options | {"jobs": self.jobs, "cluster": self.cluster}
 

@@ -5,17 +5,17 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from driftrec.cli.options import EventTypes, Json, MinRating, Reading, with_options
+from driftrec.cli.options import Counting, Json, Reading, with_options
 from driftrec.cli.terminal import plain, print_json, print_table
 
 
 @with_options("reading", Reading)
+@with_options("counting", Counting)
 def inspect(
     files: Annotated[list[str], Argument(metavar="FILE", help="Event files, or one model file or pack.")],
     *,
-    min_rating: MinRating = None,
-    event_type: EventTypes = None,
     json: Json = False,
+    counting: Counting,
     reading: Reading,
 ) -> None:
     """Show how a log is read, or what a model file or a pack holds."""
@@ -31,7 +31,7 @@ def inspect(
     elif len(files) == 1 and (first.suffix == ".pack" or is_pack(first)):
         facts, show = Pack.load(first).info() | {"bytes": first.stat().st_size}, _show_pack
     else:
-        rules, log = Rules.of(min_rating=min_rating, event_types=event_type or None), reading.events(files)
+        rules, log = Rules.of(**counting.rules()), reading.events(files)
         facts, show = log.summary() | {"counted": rules.tally(log.rows)}, _show_log
     (print_json if json else show)(facts)
 

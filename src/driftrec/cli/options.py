@@ -24,17 +24,6 @@ ModelFile = Annotated[str, Argument(metavar="FILE", help="A model file from `dri
 Count = Annotated[int, Option("-n", min=1, metavar="N", help="Items in a list.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
-Repeats = Annotated[bool, Option("--repeats", help="Lists may hold what a user already had.")]
-MinRating = Annotated[float | None, Option(metavar="R", help="Only ratings of R or more are positives.")]
-EventTypes = Annotated[
-    list[str] | None, Option("--event-type", metavar="TYPE", help="Only this type is a positive. May be repeated.")
-]
-EventWeights = Annotated[
-    list[str] | None,
-    Option(
-        "--event-weight", metavar="TYPE=W", help="How much a type says of its user, a view being 1. May be repeated."
-    ),
-]
 Items = Annotated[
     str | None, Option("--items", metavar="FILE", help="A catalogue: item, title, category, vector, hidden.")
 ]
@@ -57,13 +46,6 @@ def context_of(pairs: list[str] | None, dimensions: Collection[str]) -> dict[str
             raise SettingError(f"The model has no dimension of context {quoted(name)}. {remedy}")
         context[name] = value
     return context
-
-
-def weights_of(pairs: list[str] | None) -> dict[str, float] | None:
-    try:
-        return {name: float(weight) for name, weight in (pair.rsplit("=", 1) for pair in pairs or [])} or None
-    except ValueError:
-        raise SettingError("Write each --event-weight as TYPE=NUMBER, as in purchase=5.") from None
 
 
 def check_output(output: Path, kind: str, suffix: str, is_one: Callable[[Path], bool], flag: str = "-o") -> None:
@@ -119,6 +101,65 @@ class Reading:
                 encoding=self.encoding,
                 separator="\t" if self.separator in ("tab", "\\t") else self.separator,
             )
+
+
+@dataclass
+class Counting:
+    """What counts as a positive."""
+
+    min_rating: Annotated[float | None, Option(metavar="R", help="Only ratings of R or more are positives.")] = None
+    event_type: Annotated[
+        list[str] | None, Option(metavar="TYPE", help="Only this type is a positive. May be repeated.")
+    ] = None
+
+    def _rules(self) -> dict[str, Any]:
+        return {"min_rating": self.min_rating, "event_types": self.event_type or None}
+
+    def rules(self) -> dict[str, Any]:
+        """Those that were given, under their names in Python."""
+        return {key: value for key, value in self._rules().items() if value is not None}
+
+
+@dataclass
+class Learning(Counting):
+    """The rules that an evaluation can follow."""
+
+    repeats: Annotated[bool, Option("--repeats", help="Lists may hold what a user already had.")] = False
+    event_weight: Annotated[
+        list[str] | None,
+        Option(metavar="TYPE=W", help="How much a type says of its user, a view being 1. May be repeated."),
+    ] = None
+
+    def _rules(self) -> dict[str, Any]:
+        try:
+            weights = {
+                name: float(weight) for name, weight in (pair.rsplit("=", 1) for pair in self.event_weight or [])
+            }
+        except ValueError:
+            raise SettingError("Write each --event-weight as TYPE=NUMBER, as in purchase=5.") from None
+        return super()._rules() | {"repeats": self.repeats or None, "event_weights": weights or None}
+
+
+@dataclass
+class Training(Learning):
+    """All that a model file or a server's folder keeps."""
+
+    exclude_event: Annotated[
+        list[str] | None, Option(metavar="TYPE", help="Only this type takes an item out of lists. May be repeated.")
+    ] = None
+    exclude_days: Annotated[float | None, Option(metavar="DAYS", help="An item may come back after this.")] = None
+    max_users: Annotated[int | None, Option(metavar="N", help="Keep only the N most recently active users.")] = None
+    model: Annotated[
+        str | None, Option("-m", "--model", metavar="SPEC", help="See `driftrec models`.  [default: auto]")
+    ] = None
+    seed: Annotated[int | None, Option(help="Fixes every random choice.  [default: 0]")] = None
+
+    def _rules(self) -> dict[str, Any]:
+        return super()._rules() | {
+            "exclude_events": self.exclude_event or None,
+            "exclude_for": None if self.exclude_days is None else self.exclude_days * 86_400,
+            "max_users": self.max_users,
+        }
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from driftrec.cli.options import EventTypes, Items, Json, MinRating, Reading, Seed, check_output, with_options
+from driftrec.cli.options import Counting, Items, Json, Reading, Seed, check_output, with_options
 from driftrec.cli.terminal import note, plain, print_json, working
 from driftrec.errors import SettingError
 
@@ -15,6 +15,7 @@ def _columns(text: str) -> Any:
 
 
 @with_options("reading", Reading)
+@with_options("counting", Counting)
 def pack(
     events: Annotated[list[str] | None, Argument(metavar="[EVENTS]", help="A log to learn activities from.")] = None,
     *,
@@ -32,10 +33,9 @@ def pack(
     ] = None,
     keep: Annotated[list[str] | None, _columns("Publish it, besides the title, category and price.")] = None,
     recent: Annotated[int, Option(metavar="N", help="A visitor's last N items are not recommended.")] = 50,
-    min_rating: MinRating = None,
-    event_type: EventTypes = None,
     seed: Seed = 0,
     json: Json = False,
+    counting: Counting,
     reading: Reading,
 ) -> None:
     """Build the file from which visitors' browsers personalise, with no tracking."""
@@ -52,7 +52,7 @@ def pack(
     if site:
         check_folder(site)
     catalogue, log = reading.catalogue(items), reading.events(events) if events else None
-    options: dict[str, Any] = {"min_rating": min_rating, "event_types": event_type or None}
+    options = counting.rules()
     if log is not None and {"rating", "event"} & log.columns.keys():
         note(describe(Rules.of(**options).tally(log.rows)))
     options |= {key: name for key, name in {"image_model": image_model, "text_model": text_model}.items() if name}

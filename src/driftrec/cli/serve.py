@@ -7,18 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from driftrec.cli.options import (
-    Cluster,
-    EventTypes,
-    EventWeights,
-    Items,
-    MinRating,
-    Reading,
-    Repeats,
-    check_output,
-    weights_of,
-    with_options,
-)
+from driftrec.cli.options import Cluster, Items, Reading, Training, check_output, with_options
 from driftrec.cli.terminal import plain, working
 from driftrec.errors import SettingError, needs_extra
 
@@ -30,27 +19,17 @@ DATA = Path("driftrec-data")
 
 
 @dataclass
-class Settings:
+class Settings(Training):
     """What the command line may set of a config file."""
 
     data: Annotated[str | None, Option(metavar="DIR", help="The data folder: driftrec-data.")] = None
     config: Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")] = None
-    model: Annotated[str | None, Option("-m", "--model", metavar="SPEC", help="The model: auto.")] = None
-    seed: Annotated[int | None, Option(help="Fixes every random choice.")] = None
-    repeats: Repeats = False
-    min_rating: MinRating = None
-    event_type: EventTypes = None
-    event_weight: EventWeights = None
-    max_users: Annotated[int | None, Option(metavar="N", help="Keep only the most recently active users.")] = None
 
     def read(self, **more: Any) -> "Config":
         from driftrec.serving.config import read_config
 
         os.umask(0o077)  # All that the folder holds is for its owner alone.
-        rules = {"repeats": self.repeats or None, "min_rating": self.min_rating, "max_users": self.max_users}
-        rules |= {"event_types": self.event_type or None, "event_weights": weights_of(self.event_weight)}  # type: ignore[dict-item]
-        given = {key: value for key, value in rules.items() if value is not None}
-        return read_config(self.config, data=self.data, model=self.model, seed=self.seed, rules=given, **more)
+        return read_config(self.config, data=self.data, model=self.model, seed=self.seed, rules=self.rules(), **more)
 
 
 @with_options("reading", Reading)

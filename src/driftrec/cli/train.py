@@ -5,19 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from driftrec.cli.options import (
-    EventFiles,
-    EventTypes,
-    EventWeights,
-    Items,
-    Json,
-    MinRating,
-    Reading,
-    Repeats,
-    check_output,
-    weights_of,
-    with_options,
-)
+from driftrec.cli.options import EventFiles, Items, Json, Reading, Training, check_output, with_options
 from driftrec.cli.terminal import note, plain, print_json, working
 from driftrec.errors import SettingError
 
@@ -26,25 +14,16 @@ if TYPE_CHECKING:
 
 
 @with_options("reading", Reading)
+@with_options("training", Training)
 def train(
     events: EventFiles,
     *,
     output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The model file to write.")],
-    model: Annotated[str | None, Option("-m", "--model", metavar="SPEC", help="See `driftrec models`.")] = None,
     items: Items = None,
     resume: Annotated[Path | None, Option(metavar="FILE", help="Go on from this model, skipping what it has.")] = None,
     all_new: Annotated[bool, Option("--all-new", help="With --resume: no event was learned before.")] = False,
-    repeats: Repeats = False,
-    min_rating: MinRating = None,
-    event_type: EventTypes = None,
-    event_weight: EventWeights = None,
-    exclude_event: Annotated[
-        list[str] | None, Option(metavar="TYPE", help="Only this type takes an item out of lists. May be repeated.")
-    ] = None,
-    exclude_days: Annotated[float | None, Option(metavar="DAYS", help="An item may come back after this.")] = None,
-    max_users: Annotated[int | None, Option(metavar="N", help="Keep only the N most recently active.")] = None,
-    seed: Annotated[int | None, Option(help="Fixes every random choice.  [default: 0]")] = None,
     json: Json = False,
+    training: Training,
     reading: Reading,
 ) -> None:
     """Learn a log and save the model."""
@@ -55,26 +34,17 @@ def train(
     from driftrec.models import parse_spec
 
     check_output(output, "model file", ".driftrec", is_model_file)
-    options: dict[str, Any] = {
-        "model": model,
-        "seed": seed,
-        "repeats": repeats or None,
-        "min_rating": min_rating,
-        "event_types": event_type or None,
-        "event_weights": weights_of(event_weight),
-        "max_users": max_users,
-        "exclude_events": exclude_event or None,
-        "exclude_for": None if exclude_days is None else exclude_days * 86_400,
-    }
-    given = {key: value for key, value in options.items() if value is not None}
+    chosen = {"model": training.model, "seed": training.seed}
+    given: dict[str, Any] = {key: value for key, value in chosen.items() if value is not None} | training.rules()
     recommender = _resumed(resume, given) if resume else Recommender(**given)
     catalogue = reading.catalogue(items)
     if not resume:
         require_attributes(recommender.model.dimensions, catalogue)
     log = reading.events(events, recommender.model.dimensions)
     tally = recommender.rules.tally(log.rows) if resume else recommender.rules.require_positives(log.rows)
-    if model and not resume:  # A batch model is fitted to the whole log, and context is chosen on its first fifth.
-        given["model"] = parse_spec(model, start=positives(tally), choose_after=max(positives(tally) // 5, 1))
+    if training.model and not resume:
+        # A batch model is fitted to the whole log, and context is chosen on its first fifth.
+        given["model"] = parse_spec(training.model, start=positives(tally), choose_after=max(positives(tally) // 5, 1))
         recommender = Recommender(**given)
     if {"rating", "event"} & log.columns.keys():
         note(describe(tally))

@@ -42,13 +42,18 @@ def connected(address: str, least_cpus: int = 1) -> Iterator[Any]:
         try:
             yield ray
         except ray.exceptions.RayError as error:
-            cause = getattr(error, "cause", None)
-            if isinstance(cause, DriftrecError | MemoryError):
-                raise cause from None
-            raise DriftrecError(
-                f"The cluster failed: {cause or str(error).strip().splitlines()[0]} "
-                "Each of its machines needs this version of driftrec, and memory for a model."
-            ) from None
+            raise unwrapped(error) from None
+
+
+def unwrapped(error: Exception) -> Exception:
+    """One of Ray's errors, as the user is to see it."""
+    cause = getattr(error, "cause", None)
+    if isinstance(cause, DriftrecError | MemoryError):
+        return cause
+    return DriftrecError(
+        f"The cluster failed: {cause or str(error).strip().splitlines()[0]} "
+        "Each of its machines needs this version of driftrec, and memory for a model."
+    )
 
 
 def _imported(stack: contextlib.ExitStack) -> Any:

@@ -105,11 +105,9 @@ def read_delimited(
     layout.assign(header.names, source)
     width = max(len(header.names), len(splits[header.separator][max(header.first_row - 1, 0)]))
     bodies = itertools.chain([data[sum(len(line) + 1 for line in lines[: header.first_row]) :]], blocks)
-    above = header.first_row
-    for body in _regular(source, bodies, header.separator, above):
+    for body, above, breaks in _regular(source, bodies, header.separator, header.first_row):
         grid = _grid(body, header.separator, width)
         rows: int | pl.Series = above + 1
-        breaks = body.count(b"\n") if b'"' in body else len(grid)
         if breaks + (not body.endswith(b"\n")) > len(grid) and b'"' in body:
             within = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True)).cast(pl.Int64)
             rows = grid.select((within + 1).cum_sum() - within + above).to_series()
@@ -119,7 +117,6 @@ def read_delimited(
             problem = "there are more values than columns, as when a text holds the separator and has no quotes"
             sheet.refuse(~blank(spilled.gather(kept)), None, problem)
         yield sheet
-        above += breaks
 
 
 def _grid(body: bytes, separator: str, width: int) -> pl.DataFrame:
@@ -138,8 +135,13 @@ def _grid(body: bytes, separator: str, width: int) -> pl.DataFrame:
     )
 
 
-def _regular(source: str, bodies: Iterator[bytes], separator: str, lines_above: int) -> Iterator[bytes]:
-    """Blocks of whole rows that follow RFC 4180. A quoted cell may have line ends, and so run into the next block."""
+def _regular(
+    source: str, bodies: Iterator[bytes], separator: str, lines_above: int
+) -> Iterator[tuple[bytes, int, int]]:
+    """Blocks of whole rows that follow RFC 4180, each with the number of lines above it and of its own line ends.
+
+    A quoted cell may have line ends, and so run into the next block.
+    """
     held = b""
     for block in bodies:
         body, held = held + block, b""
@@ -149,10 +151,11 @@ def _regular(source: str, bodies: Iterator[bytes], separator: str, lines_above: 
                 body, held = body[:cut], body[cut:]
             else:
                 body = _requoted(source, body, separator, lines_above)
-        yield body
-        lines_above += body.count(b"\n")
+        yield body, lines_above, (breaks := body.count(b"\n"))
+        lines_above += breaks
     if held:
-        yield _requoted(source, held, separator, lines_above)
+        body = _requoted(source, held, separator, lines_above)
+        yield body, lines_above, body.count(b"\n")
 
 
 def _open_row(body: bytes) -> int:

@@ -33,13 +33,16 @@ class Origin:
     events: Callable[[list[str]], Events] | None = None
     items: Callable[[], Catalogue | None] | None = None
 
+    def decline(self) -> None:
+        if self != Origin():
+            log.info("The folder has a model already, so what it was to start from is not read.")
+
 
 async def prepare(holdings: Holdings, origin: Origin) -> None:
     """Recover the folder's models, or found them."""
     if await holdings.call(holdings.log.get, "setup") is None:
         return await _found(holdings, origin)
-    if origin != Origin():
-        log.info("The folder has a model already, so what it was to start from is not read.")
+    origin.decline()
     return await holdings.recover()
 
 

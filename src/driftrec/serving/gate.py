@@ -93,6 +93,23 @@ def _of_query(query: bytes, kind: Any) -> Any:
     return msgspec.convert(fields, kind, strict=False)
 
 
+def refusal(error: Exception, doing: str) -> ServiceError:
+    """What the caller is told. Any error that is not the caller's doing is logged instead."""
+    match error:
+        case ServiceError():
+            return error
+        case InputError() | SettingError() | msgspec.DecodeError():
+            return ServiceError(400, str(error))
+        case UnicodeError():
+            return ServiceError(400, "The request is not valid UTF-8.")
+        case RecursionError():
+            return ServiceError(400, "The body is nested too deeply.")
+        case ConnectionError():  # to another shard
+            return ServiceError(503, str(error))
+    log.error("%s failed.", doing, exc_info=error)
+    return ServiceError(503 if isinstance(error, STORAGE_ERRORS) else 500, "The server failed. Its log has the cause.")
+
+
 class Gate:
     def __init__(self, service: Service, keys: Keys, routes: list[Route]) -> None:
         self.service, self.routes = service, {(route.method, route.path): route for route in routes}
@@ -170,6 +187,8 @@ class Gate:
             if isinstance(request, list) and len(request) > LARGEST_BATCH:
                 raise ServiceError(413, f"A batch may have {LARGEST_BATCH:,} elements, not {len(request):,}.")
             return await route.handler(caller, request)
+        except TimeoutError:
+            raise ServiceError(408, f"The body took over {BODY_SECONDS} seconds to arrive.") from None
         finally:
             self.bytes -= len(body)
 
@@ -177,23 +196,9 @@ class Gate:
         return [method for method, known in self.routes if known == path]
 
     def _refusal(self, error: Exception, path: str) -> Content:
-        match error:
-            case ServiceError():
-                status, message = error.status, str(error)
-            case InputError() | SettingError() | msgspec.DecodeError():
-                status, message = 400, str(error)
-            case UnicodeError():
-                status, message = 400, "The request is not valid UTF-8."
-            case RecursionError():
-                status, message = 400, "The body is nested too deeply."
-            case TimeoutError():
-                status, message = 408, f"The body took over {BODY_SECONDS} seconds to arrive."
-            case _:
-                log.error("A request to %s failed.", path, exc_info=error)
-                status = 503 if isinstance(error, STORAGE_ERRORS) else 500
-                message = "The server failed. Its log has the cause."
-        allowed = [(b"allow", ", ".join(self._methods(path)).encode())] * (status == 405)
-        return Content("application/json", _encode(Problem(message[:2000])), status, tuple(allowed))
+        refused = refusal(error, f"A request to {path}")
+        allowed = [(b"allow", ", ".join(self._methods(path)).encode())] * (refused.status == 405)
+        return Content("application/json", _encode(Problem(str(refused)[:2000])), refused.status, tuple(allowed))
 
 
 async def _send(content: Content, send: Asgi) -> None:

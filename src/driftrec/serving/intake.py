@@ -100,7 +100,7 @@ class Intake:
         """Other shards relay one batch at a time, and must never wait behind new events."""
         if self.closed:
             raise ServiceError(503, "The server is stopping. Try again.")
-        if self.waiting and not write.relayed and self.waiting + _weight(write) > self.holdings.config.most_waiting:
+        if self.waiting and not write.from_shard and self.waiting + _weight(write) > self.holdings.config.most_waiting:
             raise ServiceError(429, "Changes are coming faster than they can be learned. Try again shortly.")
 
     async def submit(self, write: Write) -> int:

@@ -53,6 +53,7 @@ class Write:
     set_aside: list[tuple[str, float, str, bytes]] = field(default_factory=list)
     relayed: list[Change] = field(default_factory=list)
     """Further changes, which another shard has accepted already."""
+    from_shard: bool = False
     token: str | None = None
     """Events that come again with the same one are not stored again."""
 

@@ -64,14 +64,21 @@ class _Server(uvicorn.Server):
         yield
 
 
-def run(serving: Coroutine[Any, Any, None]) -> None:
+@contextlib.contextmanager
+def discreetly(who: str) -> Iterator[None]:
+    """A traceback's message might hold an id, so a failure goes to the log, which leaves that out."""
     try:
-        uvloop.run(serving)
+        yield
     except DriftrecError:
         raise
-    except Exception:  # A traceback's message might hold an id.
-        log.exception("The server failed.")
-        raise DriftrecError("The server failed. What it had accepted is in its log.") from None
+    except Exception:
+        log.exception("%s failed.", who)
+        raise DriftrecError(f"{who} failed. What it had accepted is in its log.") from None
+
+
+def run(serving: Coroutine[Any, Any, None]) -> None:
+    with discreetly("The server"):
+        uvloop.run(serving)
     log.info("Stopped.")
 
 

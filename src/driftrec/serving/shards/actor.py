@@ -11,13 +11,12 @@ from typing import Any
 import msgspec
 import ray
 
-from driftrec.answers import ServiceError
-from driftrec.errors import DriftrecError, InputError, SettingError
+from driftrec.errors import InputError
 from driftrec.serving import server
 from driftrec.serving.config import Config
 from driftrec.serving.folder import Folder, Keys
-from driftrec.serving.gate import Gate
-from driftrec.serving.holdings import STORAGE_ERRORS, opened
+from driftrec.serving.gate import Gate, refusal
+from driftrec.serving.holdings import opened
 from driftrec.serving.shards import routes
 from driftrec.serving.shards.exchange import Exchange
 from driftrec.serving.shards.outbox import Seat
@@ -65,13 +64,8 @@ class Shard:
         server.log_as_json(self._news)
         log.setLevel(logging.INFO)
         server.tune_process()
-        try:
+        with server.discreetly(f"Shard {self.seat.number}"):
             await self._run(await self.bind(port), actors)
-        except DriftrecError:
-            raise
-        except Exception:  # A traceback's message might hold an id.
-            log.exception("The shard failed.")
-            raise DriftrecError(f"Shard {self.seat.number} failed. What it had accepted is in its log.") from None
 
     async def _run(self, port: int, actors: list[Any]) -> None:
         folder = Folder(self.config.data).shard(*self.seat)
@@ -129,14 +123,5 @@ class Shard:
         work = functools.partial(routes.answer, self.service) if method == "answer" else getattr(self.service, method)  # type: ignore[arg-type]
         try:
             return await work(*arguments)
-        except ServiceError as error:
-            return error
-        except (InputError, SettingError) as error:
-            return ServiceError(400, str(error))
-        except ConnectionError as error:
-            return ServiceError(503, str(error))
         except Exception as error:
-            log.exception("A call from another shard failed.")
-            return ServiceError(
-                503 if isinstance(error, STORAGE_ERRORS) else 500, "A shard failed. The log has the cause."
-            )
+            return refusal(error, "A call from another shard")

@@ -70,7 +70,7 @@ class Exchange(Holdings):
                 if isinstance(changes[-1], Examples):  # After a restart they are cut into letters differently.
                     changes[-1].skip = max(heard - letter.start, 0)
             if through > heard:
-                await intake.submit(Write([], {key: through}, relayed=changes or [[]]))
+                await intake.submit(Write([], {key: through}, relayed=changes, from_shard=True))
 
     async def deliver(self) -> None:
         await _all(map(self.send, self.peers.values()))

@@ -8,11 +8,10 @@ from typing import Any, cast
 import msgspec
 
 from driftrec.answers import FORWARDED, ServiceError, shard_of
-from driftrec.errors import InputError
 from driftrec.events.ids import id_text
 from driftrec.serving import routes as single
 from driftrec.serving.gate import Caller, Content, Role, Route
-from driftrec.serving.shards.outbox import FIRST, NO_SHADOWS
+from driftrec.serving.shards.outbox import FIRST
 from driftrec.serving.shards.peers import DownError, Peer
 from driftrec.serving.shards.service import ShardService
 
@@ -45,12 +44,12 @@ async def _forwarded(peer: Peer, route: Route, role: Role, request: tuple[Any, .
 
 def _sharded(route: Route) -> Route:
     home, ordered = _home(route), route.handler in _FOR_ALL_SHARDS
+    if home is None:
+        return route
 
     @functools.wraps(route.handler)
     async def handler(caller: Caller, *request: Any) -> Any:
         service = cast("ShardService", caller.service)
-        if home is None:
-            raise InputError(NO_SHADOWS)
         if peer := service.peers.get(home(service, request[0] if request else None)):
             return await _forwarded(peer, route, caller.role, request)
         if not ordered:
@@ -58,7 +57,7 @@ def _sharded(route: Route) -> Route:
         async with service.in_order():
             return await route.handler(caller, *request)
 
-    return dataclasses.replace(route, handler=handler) if home or route.handler is single.put_experiment else route
+    return dataclasses.replace(route, handler=handler)
 
 
 ROUTES = {(route.method, route.path): _sharded(route) for route in single.ROUTES}

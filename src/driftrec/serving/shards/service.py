@@ -15,7 +15,7 @@ from driftrec.answers import Second, ServiceError, ShardMap, ShardStats, Stats, 
 from driftrec.errors import DriftrecError, InputError
 from driftrec.serving.exporting import stretch_of_events
 from driftrec.serving.log import Write
-from driftrec.serving.requests import Event, Shadow
+from driftrec.serving.requests import Event, Plan, Shadow
 from driftrec.serving.service import Service
 from driftrec.serving.shards import totals
 from driftrec.serving.shards.exchange import Exchange
@@ -126,6 +126,9 @@ class ShardService(Service):
         return await self.store(Write(events, token=token))
 
     async def add_shadow(self, shadow: Shadow) -> None:
+        raise InputError(NO_SHADOWS)
+
+    async def begin_experiment(self, plan: Plan) -> None:
         raise InputError(NO_SHADOWS)
 
     async def export(self, user: str | None) -> AsyncIterator[bytes]:

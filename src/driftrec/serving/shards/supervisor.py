@@ -8,9 +8,9 @@ from typing import Any, cast
 
 import msgspec
 
-from driftrec.cluster import LOCAL, connected
+from driftrec.cluster import LOCAL, connected, unwrapped
 from driftrec.compiled.machine import cores
-from driftrec.errors import DriftrecError, SettingError
+from driftrec.errors import SettingError
 from driftrec.serving import server
 from driftrec.serving.config import Config, Setup
 from driftrec.serving.folder import Folder, Keys
@@ -41,6 +41,8 @@ def serve(config: Config, origin: Origin) -> None:
         resharding.require_no_shadows(config.shadows or config.experiment)
         keys = folder.keys()
         setup = resharding.setup_of(folder, config) if held else asyncio.run(resharding.found(config, origin, count))
+        if held:
+            origin.decline()
         if config.cluster in (None, LOCAL):  # Or each shard would compile the same kernels.
             ShardReplica(Seat(0, count), setup.new_model(), 0, 1.0, None).warm_up()
         with connected(config.cluster or LOCAL, count) as ray:
@@ -82,8 +84,7 @@ async def _supervise(ray: Any, actors: list[Any], config: Config, setup: Setup) 
         for run in filter(asyncio.Future.done, runs):
             run.result()
     except ray.exceptions.RayError as error:
-        cause = getattr(error, "cause", None)
-        raise cause if isinstance(cause, DriftrecError) else DriftrecError(f"The cluster failed: {error}") from None
+        raise unwrapped(error) from None
     finally:
         await asyncio.sleep(0.1)  # for their last lines
         for actor in actors:
