@@ -22,6 +22,7 @@ import driftrec  # noqa: E402
 from benchmarks import (  # noqa: E402
     accuracy,
     cluster,
+    interfaces,
     memory,
     packs,
     scale,
@@ -41,7 +42,8 @@ print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
 
 found = streams.find(arguments.data)
 # These run only when they are named, and with all that the machine has.
-long = {"soak": service.soak, "scale": scale.run, "shapes": shapes.run, "cluster": lambda: cluster.run(found)}
+long = {"soak": service.soak, "scale": scale.run, "cluster": lambda: cluster.run(found)}
+long |= {"shapes": shapes.run, "interfaces": interfaces.run}
 if arguments.accuracy:
     if found and re.search(arguments.only, "results"):
         survey.results(found)

@@ -30,7 +30,12 @@ def shapes(events=EVENTS):
     }
 
 
-def _seconds(work, *arguments, **keywords):
+def catalogue(table):
+    listed = table["item"].unique(maintain_order=True)[:20_000]
+    return listed.to_frame().with_columns(category=(pl.int_range(pl.len()) % 2000).cast(str))
+
+
+def seconds(work, *arguments, **keywords):
     began = time.perf_counter()
     work(*arguments, **keywords)
     return time.perf_counter() - began
@@ -39,9 +44,9 @@ def _seconds(work, *arguments, **keywords):
 def timings(name, table):
     """Microseconds: for an event, a user or a call."""
     model, few = driftrec.Recommender(name), table.sample(9, seed=1).rows()
-    listed = table["item"].unique(maintain_order=True)[:20_000]
-    model.set_items(listed.to_frame().with_columns(category=(pl.int_range(pl.len()) % 2000).cast(str)))
-    found = {"an event in `learn_many`": _seconds(model.learn_many, table) / len(table)}
+    listed = catalogue(table)["item"]
+    model.set_items(catalogue(table))
+    found = {"an event in `learn_many`": seconds(model.learn_many, table) / len(table)}
     calls = {
         "`recommend`": lambda user, item: model.recommend(user),
         "... for a history": lambda user, item: model.recommend(history=[item]),
@@ -52,36 +57,38 @@ def timings(name, table):
         "`explain`": model.explain,
         "`learn_one`": model.learn_one,
     }
-    found |= {call: median(_seconds(work, *pair) for pair in few) for call, work in calls.items()}
+    found |= {call: median(seconds(work, *pair) for pair in few) for call, work in calls.items()}
     users = model.users()[:200]
-    found["a user in `recommend_many`"] = _seconds(model.recommend_many, users) / len(users)
+    found["a user in `recommend_many`"] = seconds(model.recommend_many, users) / len(users)
     with tempfile.TemporaryDirectory() as folder:
-        found["`save`"], found["`load`"] = (_seconds(work, Path(folder, "m")) for work in (model.save, driftrec.load))
+        found["`save`"], found["`load`"] = (seconds(work, Path(folder, "m")) for work in (model.save, driftrec.load))
     model.learn_one("guest", few[0][1])
-    found["`merge_users`"] = _seconds(model.merge_users, "guest", few[0][0])
-    found["`delete_user`"] = _seconds(model.delete_user, few[0][0])
-    return {call: seconds * 1e6 for call, seconds in found.items()}
+    found["`merge_users`"] = seconds(model.merge_users, "guest", few[0][0])
+    found["`delete_user`"] = seconds(model.delete_user, few[0][0])
+    return {call: took * 1e6 for call, took in found.items()}
 
 
 def measured(names=driftrec.models.MODELS):
-    rows, tables = [], shapes()
+    tables = shapes()
     for name in names:
         timings(name, tables["usual"][:12_000])  # compiles
-        rows += [(name, shape, *each) for shape, table in tables.items() for each in timings(name, table).items()]
-    return pl.DataFrame(rows, ["model", "shape", "call", "us"], orient="row")
+        yield from ((name, shape, *each) for shape, table in tables.items() for each in timings(name, table).items())
 
 
-def show(table):
-    print("| µs | `auto`: small | usual | its worst | The worst of any model |\n|---|--:|--:|---|---|")
-    for (call,), rows in (
-        table.sort("us", descending=True, maintain_order=True).partition_by("call", as_dict=True).items()
-    ):
-        own, worst = rows.filter(model="auto"), rows.row(0, named=True)
-        small, usual = (own.filter(shape=shape)["us"][0] for shape in ("small", "usual"))
-        cells = f"{own['us'][0]:,.0f}, {own['shape'][0]} | {worst['us']:,.0f}, `{worst['model']}`, {worst['shape']}"
-        print(f"| {call} | {small:,.0f} | {usual:,.0f} | {cells} |")
+def show(rows, unit):
+    def figure(value):
+        return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+    print(f"| {unit} | `auto`: small | usual | its worst | The worst of any model |\n|---|--:|--:|---|---|")
+    table = pl.DataFrame(list(rows), ["model", "shape", "call", "time"], orient="row")
+    for calls in table.partition_by("call"):
+        own = dict(calls.filter(model="auto").select("shape", "time").rows())
+        slowest, (model, shape, call, worst) = max(own, key=own.get), calls.row(calls["time"].arg_max())
+        other = "" if model == "auto" else f"{figure(worst)}, `{model}`, {shape}"
+        cells = call, figure(own["small"]), figure(own["usual"]), f"{figure(own[slowest])}, {slowest}", other
+        print(f"| {' | '.join(cells)} |")
     print()
 
 
 def run():
-    show(measured())
+    show(measured(), "µs")
