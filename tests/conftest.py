@@ -5,6 +5,7 @@ import sys
 
 # In tests, a kernel that indexes out of bounds raises. Commands that tests start inherit this.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of commands would parse the package again.
 
 import pytest
 from hypothesis import settings

@@ -1,5 +1,6 @@
 """The command line. Commands import the engine only when they run, so that `--help` is instant."""
 
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,8 @@ from driftrec.cli import demo, evaluate, figures, inspect, models, pack, recomme
 from driftrec.cli.terminal import leave_progress, note, show_notes
 from driftrec.errors import DriftrecError
 from driftrec.version import __version__
+
+COLLECT_AFTER = 20_000  # new objects. At Python's 700, the collector takes a fifth of the time that imports do.
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -71,8 +74,11 @@ def main() -> None:
         signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(COLLECT_AFTER)
     try:
         app(prog_name="driftrec")
     except (DriftrecError, MemoryError) as error:
         note(f"Error: {error if isinstance(error, DriftrecError) else 'there is not enough memory for this.'}")
         sys.exit(1)
+    finally:
+        gc.freeze()  # Or leaving would search all of Numba for cycles.

@@ -1,6 +1,6 @@
 """What kernels are written with. Nothing here knows about recommending."""
 
-from driftrec.compiled.kernels import bind, kernel
+from driftrec.compiled.kernels import bind, kernel, routine
 from driftrec.compiled.state import Axis, DamagedError, Slots, State, column, counter, fixed, require
 from driftrec.compiled.typed import Array, Text
 
@@ -17,4 +17,5 @@ __all__ = [
     "fixed",
     "kernel",
     "require",
+    "routine",
 ]

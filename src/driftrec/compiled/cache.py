@@ -21,6 +21,11 @@ from numba.core.compiler import CompileResult
 
 log = logging.getLogger("driftrec")
 
+resident: dict[Any, str] = {}
+"""The libraries of machine code that this process has, each with the name of its files."""
+_loaded: dict[str, Any] = {}
+_UNUSABLE = (OSError, EOFError, pickle.UnpicklingError)
+
 
 @functools.cache
 def cache_folder() -> Path:
@@ -35,26 +40,44 @@ def _announce() -> None:
     log.warning("Compiling driftrec's kernels for this machine. It takes some seconds, and the result is kept.")
 
 
+def _file(name: str) -> Any:
+    return IndexDataCacheFile(str(cache_folder()), name, source_stamp=None)
+
+
+def _keep(name: str, compiled: Any) -> None:
+    _loaded[name], resident[compiled.library] = compiled, name
+
+
+def _load(name: str, context: Any) -> Any:
+    """Its machine code refers to that of the routines which it calls, so they are loaded first."""
+    if name not in _loaded:
+        with contextlib.suppress(*_UNUSABLE):
+            routines, stored = _file(name).load(name) or ([], None)
+            if stored and all(_load(routine, context) for routine in routines):
+                _keep(name, CompileResult._rebuild(context, *stored))
+    return _loaded.get(name)
+
+
 class KernelCache(NullCache):  # type: ignore[misc]
     """The cache of one kernel. Where the folder cannot be used, the kernel is compiled each time."""
 
     def __init__(self, function: Any, release_gil: bool) -> None:
         self.name = f"{function.__module__}.{function.__qualname__}{'.nogil' * release_gil}"
 
-    def _file(self, signature: Any, codegen: Any) -> Any:
-        key = xxhash.xxh3_64_hexdigest(f"{signature} {codegen.magic_tuple()}".encode())
-        return IndexDataCacheFile(str(cache_folder()), f"{self.name}-{key}", source_stamp=None)
+    def _name(self, signature: Any, codegen: Any) -> str:
+        return f"{self.name}-{xxhash.xxh3_64_hexdigest(f'{signature} {codegen.magic_tuple()}'.encode())}"
+
+    def _is_stored(self, signature: Any) -> bool:
+        """Code from outside the package is not in the folder's key, so its edits would be missed."""
+        return self.name.startswith("driftrec.") and all(getattr(kind, "built_in", True) for kind in signature)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
-            if stored := self._file(signature, context.codegen()).load(self.name):
-                return CompileResult._rebuild(context, *stored)
-        _announce()
-        return None
+        compiled = self._is_stored(signature) and _load(self._name(signature, context.codegen()), context)
+        return compiled or _announce()
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        # Code from outside the package is not in the folder's key, so its edits would be missed.
-        if self.name.startswith("driftrec.") and all(getattr(kind, "built_in", True) for kind in signature):
-            with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+        _keep(name := self._name(signature, compiled.codegen), compiled)
+        if self._is_stored(signature):
+            with contextlib.suppress(*_UNUSABLE):
                 cache_folder().mkdir(parents=True, exist_ok=True)
-                self._file(signature, compiled.codegen).save(self.name, compiled._reduce())
+                _file(name).save(name, ([resident[each] for each in compiled.library.routines], compiled._reduce()))

@@ -3,6 +3,8 @@
 A kernel allocates nothing, checks no bounds and keeps strict IEEE arithmetic, so a piece of logic gives
 the same bits in every loop that it is inlined into. It returns a number or nothing.
 It has no negative indices, and no `:=`.
+
+A `routine` is a kernel that others call, where they would take in its code. It is compiled and cached once for all.
 """
 
 import contextlib
@@ -34,11 +36,14 @@ def _widened(kind: Any) -> Any:
     return types.int64 if isinstance(kind, types.Integer) else kind
 
 
-class _Inner(CPUDispatcher):  # type: ignore[misc]
-    """A kernel as other kernels call it: compiled once for all widths and values of an integer."""
+class _Dispatcher(CPUDispatcher):  # type: ignore[misc]
+    """Compiles a kernel once for all widths and values of an integer."""
+
+    def __init__(self, function: Any, **options: bool) -> None:
+        super().__init__(function, targetoptions=_OPTIONS | options, pipeline_class=Pipeline)
 
     def add_overload(self, compiled: Any) -> None:
-        self.overloads[tuple(compiled.signature.args)] = compiled  # There is no entry point to register.
+        self.overloads[tuple(compiled.signature.args)] = compiled  # Python never calls it through here.
 
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
         return super().get_call_template(tuple(map(_widened, arguments)), keywords)
@@ -70,9 +75,10 @@ def _uncollected() -> Iterator[None]:
 
 
 class Kernel:
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, inlined: bool) -> None:
         functools.update_wrapper(self, function)
-        self.function = function
+        self.function, self.inlined = function, inlined
+        self._dispatchers: dict[bool, Any] = {}  # They own the machine code.
         self._entries: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -83,26 +89,21 @@ class Kernel:
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
-        self._inner = _Inner(
-            self.function,
-            targetoptions=_OPTIONS | {"no_cpython_wrapper": True},
-            pipeline_class=Pipeline,
-        )
+        self._inner = _Dispatcher(self.function, no_cpython_wrapper=True) if self.inlined else self._whole(False)
         return types.Dispatcher(self._inner)
+
+    def _whole(self, release_gil: bool) -> Any:
+        dispatcher = _Dispatcher(self.function, nogil=release_gil)
+        dispatcher._cache = KernelCache(self.function, release_gil)
+        return self._dispatchers.setdefault(release_gil, dispatcher)
 
     def entry(self, signature: tuple[Any, ...], release_gil: bool) -> Callable[..., Any]:
         """The machine code for one signature, as a Python function that takes states by address."""
         key = (signature, release_gil)
         if key not in self._entries:
             began = time.perf_counter()
-            outer = CPUDispatcher(
-                self.function, targetoptions=_OPTIONS | {"nogil": release_gil}, pipeline_class=Pipeline
-            )
-            outer._cache = KernelCache(self.function, release_gil)
             with _uncollected():
-                outer.compile(signature)
-            _compiled.append(outer)
-            self._entries[key] = outer.get_overload(signature)
+                self._entries[key] = self._whole(release_gil).compile(signature)
             _this_thread.compiling = seconds_compiling() + time.perf_counter() - began
         return self._entries[key]
 
@@ -112,7 +113,6 @@ class Kernel:
 
 
 _allow_method_once = functools.cache(allow_method)
-_compiled: list[Any] = []  # A dispatcher owns the machine code behind its entry point.
 _this_thread = threading.local()
 
 
@@ -123,7 +123,12 @@ def seconds_compiling() -> float:
 
 def kernel(function: Function) -> Function:
     """Compile a function, or a method of a `State`, at its first call. Arguments go by position."""
-    return cast("Function", Kernel(function))
+    return cast("Function", Kernel(function, inlined=True))
+
+
+def routine(function: Function) -> Function:
+    """A kernel that is long enough for a call to cost nothing, and that several others use."""
+    return cast("Function", Kernel(function, inlined=False))
 
 
 def bind(method: Function, *parameters: type) -> Function:

@@ -3,8 +3,8 @@
 An integer index is never negative. Numba would test each one, to count from the end as Python does, which
 lengthens every chain of lookups.
 
-Only the kernel that Python calls is optimised and turned into machine code. Numba would do that for each
-kernel on the way, and again within each of its callers, which takes several times as long.
+Only routines, and kernels that Python calls, are optimised and turned into machine code. Numba would do that for
+each kernel on the way, and again within each of its callers, which takes several times as long.
 """
 
 from typing import Any
@@ -14,6 +14,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.typed_passes import NativeLowering, NopythonRewrites
+
+from driftrec.compiled.cache import resident
 
 _INDEXING = {"getitem", "static_getitem", "SetItem", "StaticSetItem"}
 
@@ -52,7 +54,7 @@ class _Piece(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _Whole(JITCodeLibrary):  # type: ignore[misc]
-    """The code of a kernel that Python calls, with all that it calls in turn."""
+    """The code of a routine or of a kernel that Python calls, with that of all the kernels that it takes in."""
 
     def finalize(self) -> None:
         needed = dict.fromkeys(self._linking_libraries)
@@ -62,7 +64,8 @@ class _Whole(JITCodeLibrary):  # type: ignore[misc]
                 waiting += [other for other in dict.fromkeys(library._linking_libraries) if other not in needed]
                 needed |= dict.fromkeys(waiting)
         own = {function.name for function in self._final_module.functions if not function.is_declaration}
-        for library in waiting:
+        self.routines = [library for library in waiting if library in resident]
+        for library in (library for library in waiting if library not in resident):
             self._final_module.link_in(
                 library._final_module if isinstance(library, _Piece) else library._get_module_for_linking(),
                 preserve=True,
@@ -82,6 +85,8 @@ class _Lowering(NativeLowering):  # type: ignore[misc]
         inner = state.flags.no_compile = state.flags.no_cpython_wrapper
         state.library = (_Piece if inner else _Whole)(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
+        if state.func_id.modname.startswith("driftrec."):
+            state.func_id.unique_id = 0  # Its symbol is then the same in each process that shares the cache.
         super().run_pass(state)
         if inner:  # Callers find its code through a key, which is otherwise its entry point.
             state.cr = state.cr._replace(cfunc=state.library)

@@ -5,7 +5,7 @@ from statistics import NormalDist
 import numpy as np
 import xxhash
 
-from driftrec.compiled.kernels import kernel
+from driftrec.compiled.kernels import kernel, routine
 from driftrec.compiled.state import State, counter
 from driftrec.compiled.typed import Array
 from driftrec.compiled.words import scramble
@@ -40,7 +40,7 @@ class Random(State):
     def below(self, bound: int) -> int:
         return int(self.uniform() * bound)
 
-    @kernel
+    @routine
     def fill_normal(self, values: Array, count: int, deviation: float) -> None:
         """Set the first `count` values from a normal distribution, cut into 1,024 equally likely steps."""
         for k in range(count):

@@ -48,7 +48,8 @@ class StateType(types.Type):  # type: ignore[misc]
             self.words += 1 + getattr(field, "ndim", 0)
         nested = [field for field in fields.values() if isinstance(field, StateType)]
         self.built_in: bool = owner.__module__.startswith("driftrec.") and all(f.built_in for f in nested)
-        digest = hashlib.sha256(f"{owner.__module__}.{owner.__qualname__}{fields}".encode()).hexdigest()
+        version = "" if self.built_in else id(owner)  # A notebook may define a class again.
+        digest = hashlib.sha256(f"{owner.__module__}.{owner.__qualname__}{version}{fields}".encode()).hexdigest()
         super().__init__(f"{owner.__name__}_{digest[:12]}")
 
 

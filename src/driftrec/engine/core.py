@@ -2,10 +2,9 @@
 
 import math
 
-import numpy as np
-
-from driftrec.compiled import State, Text, counter, fixed, kernel, require
+from driftrec.compiled import State, Text, counter, kernel, require, routine
 from driftrec.engine.batch import Batch, session_code
+from driftrec.engine.scout import SCOUTED, Scout
 from driftrec.events.dimensions import ATTRIBUTE, CALENDAR
 from driftrec.events.rules import Rules
 from driftrec.models.parts.popularity import Popularity
@@ -21,9 +20,6 @@ from driftrec.store.vocabulary import ABSENT
 DONE = 0
 NEEDS_ROOM = 1  # Nothing of the event was learned.
 NEEDS_FIT = 2  # The event was learned, and a batch fit or the choice of dimensions is due.
-
-SCOUTED = 32  # events at a time
-SCOUT_FROM = 10_000  # users and items; fewer fit in the processor's cache
 
 
 class Observer(State):
@@ -51,7 +47,7 @@ class Core(State):
         self.min_rating = -math.inf if rules.min_rating is None else rules.min_rating
         self.next_choice = counter(spec.choose_after if spec.chooses else NEVER)
         self.told = counter(0)  # examples and other changes that it has had for other shards, which numbers them
-        self.ahead = fixed(np.int64, SCOUTED, 2, saved=False)
+        self.scout = Scout(self.store, self.fallback)
         self.event = Event(dimensions)
         self.query = Query(self.store, self.event.context)
 
@@ -70,10 +66,13 @@ class Core(State):
 
     @kernel
     def learn_batch(self, batch: Batch, stop: int, observer: Observer) -> int:
-        users, items, sessions = batch.users, batch.items, batch.sessions
+        scout, users, items, sessions = self.scout, batch.users, batch.items, batch.sessions
         for k in range(batch.position, stop):
-            if k % SCOUTED == 0 and self.store.users.rows.size + self.store.items.rows.size > SCOUT_FROM:
-                self._scout(batch, k, min(SCOUTED, batch.size - k))
+            if k % SCOUTED == 0:
+                count = scout.find(batch, k)
+                for ahead in range(count):
+                    self.model.prefetch(scout.users[ahead], scout.items[ahead])
+                scout.follow(count)
             user_id = users.bytes[users.ends[k] : users.ends[k + 1]]
             item_id = items.bytes[items.ends[k] : items.ends[k + 1]]
             first, last = (sessions.ends[k], sessions.ends[k + 1]) if len(sessions.bytes) else (0, 0)
@@ -88,30 +87,11 @@ class Core(State):
         return DONE
 
     @kernel
-    def _scout(self, batch: Batch, first: int, count: int) -> None:
-        """Fetch the memory of the next events side by side, so that they do not wait for it one after another."""
-        store, users, items, ahead = self.store, batch.users, batch.items, self.ahead
-        for k in range(count):
-            ahead[k, 0] = store.users.bucket_ahead(users.bytes[users.ends[first + k] : users.ends[first + k + 1]])
-            ahead[k, 1] = store.items.ids.bucket_ahead(items.bytes[items.ends[first + k] : items.ends[first + k + 1]])
-        for k in range(count):
-            user, item = ahead[k, 0], ahead[k, 1] = store.users.guess(ahead[k, 0]), store.items.ids.guess(ahead[k, 1])
-            store.prefetch_rows(user, item)
-            self.fallback.prefetch(item)
-            self.model.prefetch(user, item)
-        for k in range(count):
-            store.prefetch_cells(ahead[k, 0], ahead[k, 1])
-
-    @kernel
     def _prepare(self, user_id: Text, item_id: Text, time: float, rating: float, kind: int, session: Text) -> bool:
         """Fill `event`, which has the codes that were given for its context. False if learning it takes more room."""
-        event, store = self.event, self.store
-        event.user, event.item = store.users.find(user_id), store.items.ids.find(item_id)
-        event.time = store.clock.now if math.isnan(time) else time
-        event.rating, event.kind, event.session = rating, kind, session_code(session)
-        if not store.context.admit(event.context, event.time, store.histories.last_item(event.user)):
-            return False
-        return store.reserve(event, user_id, item_id) & self.model.reserve(event, 1)
+        event = self.event
+        event.time, event.rating, event.kind, event.session = time, rating, kind, session_code(session)
+        return self.store.admit(event, user_id, item_id) and self.model.reserve(event, 1)
 
     @kernel
     def is_positive(self) -> bool:
@@ -121,7 +101,7 @@ class Core(State):
     def is_deleted(self) -> bool:
         return self.event.item != ABSENT and self.store.items.status[self.event.item] == DELETED
 
-    @kernel
+    @routine
     def absorb(self, user_id: Text, item_id: Text) -> int:
         event, store = self.event, self.store
         marks = store.kinds.marks[event.kind]

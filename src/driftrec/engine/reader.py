@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from driftrec.compiled import Array, State, Text, kernel
+from driftrec.compiled import Array, State, Text, kernel, routine
 from driftrec.engine.batch import TextColumn, session_code
 from driftrec.engine.core import Core
 from driftrec.ranking import Query, Ranking
@@ -68,7 +68,7 @@ class Reader(State):
         for item in items:
             self.ranking.filters.exclude(item)
 
-    @kernel
+    @routine
     def make_list(self, n: int, like: int) -> int:
         """Make the list for the query or, unless it is `FOR_QUERY`, of items like `like`. Returns its length."""
         capped = self.variety.share < 1
@@ -79,7 +79,7 @@ class Reader(State):
                 return min(count, n)
             depth *= 8
 
-    @kernel
+    @routine
     def rank(self, n: int, target: int) -> int:
         model, ranking = self.core.model, self.ranking
         ranking.begin(n, target)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from driftrec.compiled import State, fixed, kernel, require
+from driftrec.compiled import State, fixed, kernel, require, routine
 from driftrec.compiled.random import hashed_below
 from driftrec.errors import SettingError, quoted
 from driftrec.models.learner import Learner
@@ -137,7 +137,7 @@ class Members(State):
     def reserve(self, event: Event, steps: int) -> bool:
         return bool(self.first.reserve(event, steps) & self.rest.reserve(event, steps))
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         self.first.learn(event, query)
         self.rest.learn(event, query)
@@ -230,7 +230,7 @@ class EnsembleLearner(Learner):
     def erase_user(self, user: int) -> None:
         self.members.erase_user(user)
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         spacing = TESTED * (1 + self.store.seen.counts[event.user] // VAST)
         if query.length and hashed_below(self.store.events, spacing) == 0:
@@ -281,7 +281,7 @@ class EnsembleLearner(Learner):
                 poll.turn.member = member
         return ranking.count < ranking.n and ranking.close_section()
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Poll, ranking: Ranking) -> None:
         self._merge(query, scratch, ABSENT)
         if self._offer(scratch, ranking):
@@ -295,7 +295,7 @@ class EnsembleLearner(Learner):
         scratch.tally.clear()
         return score if score else math.nan
 
-    @kernel
+    @routine
     def similar(self, item: int, scratch: Poll, ranking: Ranking) -> None:
         scratch.ranking.filters.begin(ABSENT, 0.0)
         scratch.ranking.filters.exclude(item)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar
 
-from driftrec.compiled import State, kernel
+from driftrec.compiled import State, kernel, routine
 from driftrec.models.learner import Learner
 from driftrec.models.parts.successors import PRIOR, Successors
 from driftrec.models.parts.tally import Tally
@@ -46,7 +46,7 @@ class MarkovLearner(Learner):
     def new_scratch(self) -> State:
         return Tally(self.items)
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         for back in range(min(query.count, self.reach)):
             earlier = query.items[back]
@@ -57,7 +57,7 @@ class MarkovLearner(Learner):
             if virtual != ABSENT:
                 self.successors.add(virtual, event.item, 1.0)
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Tally, ranking: Ranking) -> None:
         weight = 1.0
         for earlier in query.items[: min(query.count, self.history)]:
@@ -69,7 +69,7 @@ class MarkovLearner(Learner):
         scratch.offer(ranking)
         scratch.clear()
 
-    @kernel
+    @routine
     def similar(self, item: int, scratch: Tally, ranking: Ranking) -> None:
         self._add_row(item, 1.0, scratch)
         scratch.offer(ranking)

@@ -3,7 +3,7 @@
 import math
 from typing import Any, ClassVar
 
-from driftrec.compiled import kernel
+from driftrec.compiled import routine
 from driftrec.models.learner import Learner
 from driftrec.models.parts.popularity import Popularity
 from driftrec.models.spec import DAVI, Spec
@@ -33,10 +33,10 @@ class PopularityLearner(Learner):
         super().__init__(personal=False)
         self.popularity = Popularity(store.items.rows, half_life)
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         self.popularity.add(event.item)
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Any, ranking: Ranking) -> None:
         self.popularity.offer(ranking)

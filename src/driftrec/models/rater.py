@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal
 
-from driftrec.compiled import kernel
+from driftrec.compiled import kernel, routine
 from driftrec.models.learner import Learner
 from driftrec.models.parts.ratings import Ratings, implicit_rating
 from driftrec.models.spec import DAVI, setting
@@ -47,7 +47,7 @@ class Rater(Learner):
     def reserve(self, event: Event, steps: int) -> bool:
         return self.ratings.reserve(steps)
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         self.put(event, 1)
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from driftrec.compiled import counter, kernel
+from driftrec.compiled import counter, kernel, routine
 from driftrec.models.context import with_context
 from driftrec.models.learner import Learner
 from driftrec.models.parts.drift import DriftDetector
@@ -53,11 +53,11 @@ class Scheduled(Wrapper):
     def due(self) -> bool:
         return self.store.events == self.next_fit
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         self.inner.learn(event, query)
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Any, ranking: Ranking) -> None:
         if self.fits:
             self.inner.score(query, scratch, ranking)
@@ -66,7 +66,7 @@ class Scheduled(Wrapper):
     def appraise(self, query: Query, scratch: Any, ranking: Ranking, item: int) -> float:
         return self.inner.appraise(query, scratch, ranking, item) if self.fits else math.nan
 
-    @kernel
+    @routine
     def similar(self, item: int, scratch: Any, ranking: Ranking) -> None:
         if self.fits:
             self.inner.similar(item, scratch, ranking)
@@ -98,7 +98,7 @@ class Watched(Scheduled):
         when = max(events, self.earliest)
         self.next_fit = when if self.next_fit == NEVER else min(self.next_fit, when)
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         if self.fits and query.length:
             ranking = self.ranking

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftrec.compiled import Array, State, column, kernel
+from driftrec.compiled import Array, State, column, kernel, routine
 from driftrec.compiled.lanes import matches
 from driftrec.store import Store
 from driftrec.store.items import SHOWN
@@ -34,7 +34,7 @@ class Filters(State):
         self.choices = column(store.items.rows, np.int32, saved=False)  # the included items
         self.choice_count = 0
 
-    @kernel
+    @routine
     def begin(self, user: int, time: float) -> None:
         self.user, self.time = user, time
         self.request = self.listing = self.listing + 2

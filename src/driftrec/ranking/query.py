@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftrec.compiled import State, fixed, kernel
+from driftrec.compiled import State, fixed, kernel, routine
 from driftrec.store import Event, Store
 from driftrec.store.context import Values
 from driftrec.store.histories import CHUNK, CHUNK_BITS
@@ -28,7 +28,7 @@ class Query(State):
         self.sessions = fixed(np.int32, LONGEST_WINDOW, saved=False)
         self.weights = fixed(np.float32, LONGEST_WINDOW, saved=False)  # of their types
 
-    @kernel
+    @routine
     def recall(self, user: int, window: int, time: float, session: int) -> None:
         """Take up to `window` events from the user's history. `user` may be absent."""
         histories = self.store.histories
@@ -67,7 +67,7 @@ class Query(State):
             self.times[k] = self.time
             self.count += 1
 
-    @kernel
+    @routine
     def add_later(self, event: Event) -> None:
         self.length += 1
         self.count = min(self.count + 1, LONGEST_WINDOW)

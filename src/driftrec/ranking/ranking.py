@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftrec.compiled import State, column, kernel
+from driftrec.compiled import State, column, kernel, routine
 from driftrec.ranking.filters import Filters
 from driftrec.store import Store
 from driftrec.store.vocabulary import ABSENT
@@ -73,7 +73,7 @@ class Ranking(State):
             elif allowed:
                 self._admit(item, score)
 
-    @kernel
+    @routine
     def _admit(self, item: int, score: float) -> None:
         root = self.closed
         if self.count == self.n:
@@ -105,7 +105,7 @@ class Ranking(State):
             at = child
         items[at], scores[at] = item, score
 
-    @kernel
+    @routine
     def close_section(self) -> bool:
         """Sort the open section, and say whether the list needs another.
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftrec.compiled import State, column, kernel
+from driftrec.compiled import State, column, kernel, routine
 from driftrec.ranking.ranking import Ranking
 from driftrec.store import Store
 
@@ -30,7 +30,7 @@ class Variety(State):
                 fullest = max(fullest, self.used[category - 1])
         return fullest
 
-    @kernel
+    @routine
     def rearrange(self, ranking: Ranking, n: int) -> bool:
         """Give each of the first `n` places to the best item that fits, or if none does, to the best.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftrec.compiled import Array, Axis, State, column, counter, kernel, require
+from driftrec.compiled import Array, Axis, State, column, counter, kernel, require, routine
 
 
 class Queue(State):
@@ -15,7 +15,7 @@ class Queue(State):
         self.oldest = counter(0)
         self.size = counter(0)
 
-    @kernel
+    @routine
     def remove(self, row: int) -> None:
         older, newer = self.older[row], self.newer[row]
         self.newer[older], self.older[newer] = newer, older
@@ -24,7 +24,7 @@ class Queue(State):
         if row == self.oldest:
             self.oldest = newer
 
-    @kernel
+    @routine
     def push(self, row: int) -> None:
         if self.size == 0:
             self.oldest = self.older[row] = row

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftrec.compiled import Array, Axis, State, column, kernel, require
+from driftrec.compiled import Array, Axis, State, column, kernel, require, routine
 from driftrec.compiled.words import prefetch
 from driftrec.store.histories import whole_seconds
 from driftrec.store.ragged import Ragged
@@ -56,7 +56,7 @@ class Seen(State):
     def marks(self, user: int, item: int) -> int:
         return int(self.tables.cells[self._cell(user, item)] & MARKS) if self.counts[user] else 0
 
-    @kernel
+    @routine
     def excludes(self, user: int, item: int, time: float) -> bool:
         marks = self.marks(user, item)
         if self.timed and marks & (EXCLUDED | DISLIKED) == EXCLUDED:
@@ -77,7 +77,7 @@ class Seen(State):
         held = self.counts[user] if user >= 0 else 0
         return self.tables.reserve(4 * (held + more) << self.timed)
 
-    @kernel
+    @routine
     def note(self, user: int, item: int, marks: int, time: float) -> None:
         if 4 * (self.counts[user] + 1) > 3 * self._size(user):
             self._enlarge(user)

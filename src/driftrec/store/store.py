@@ -1,8 +1,10 @@
 """Users, items and their events, under one roof."""
 
+import math
+
 import numpy as np
 
-from driftrec.compiled import State, Text, counter, kernel, require
+from driftrec.compiled import State, Text, counter, kernel, require, routine
 from driftrec.compiled.words import prefetch
 from driftrec.store.clock import Clock
 from driftrec.store.context import NO_DIMENSIONS, Context, Dimensions, NoContext
@@ -41,6 +43,15 @@ class Store(State):
         self.events = counter(0)  # positives learned, including those of users since deleted
         self.examples = counter(0)  # those of them that came from other shards, without their users
 
+    @routine
+    def admit(self, event: Event, user_id: Text, item_id: Text) -> bool:
+        """Give an event the slots of its ids and its context, and a time if it has none. False if room is lacking."""
+        event.user, event.item = self.users.find(user_id), self.items.ids.find(item_id)
+        if math.isnan(event.time):
+            event.time = self.clock.now
+        known = self.context.admit(event.context, event.time, self.histories.last_item(event.user))
+        return known and self.reserve(event, user_id, item_id)
+
     @kernel
     def reserve(self, event: Event, user_id: Text, item_id: Text) -> bool:
         """Room for one event, whose user or item may be absent so far."""
@@ -68,7 +79,7 @@ class Store(State):
         prefetch(self.histories.items, self.histories.newest[user] // CHUNK)
         prefetch(self.histories.times, self.histories.newest[user] // CHUNK)
 
-    @kernel
+    @routine
     def record(self, event: Event) -> None:
         """Keep a positive event."""
         self.histories.append(event)
@@ -101,7 +112,7 @@ class Store(State):
             self.evicted_until = max(self.evicted_until, int(last))
         return user
 
-    @kernel
+    @routine
     def erase_user(self, user: int) -> None:
         if self.max_users:
             self.activity.remove(user)

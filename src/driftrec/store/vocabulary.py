@@ -4,7 +4,7 @@ import secrets
 
 import numpy as np
 
-from driftrec.compiled import Axis, Slots, State, Text, column, kernel, require
+from driftrec.compiled import Axis, Slots, State, Text, column, kernel, require, routine
 from driftrec.compiled.words import hash_text, prefetch
 from driftrec.store.ragged import Texts
 
@@ -60,7 +60,7 @@ class Vocabulary(State):
     def reserve(self, text: Text) -> bool:
         return self.slots.reserve(1) & self.texts.reserve(text) & self.table.reserve(self._buckets_needed())
 
-    @kernel
+    @routine
     def add(self, text: Text) -> int:
         if self._buckets_needed() > self.mask + 1:
             self._index_all()

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from driftrec.compiled import State, counter, kernel, require
+from driftrec.compiled import State, counter, kernel, require, routine
 from driftrec.compiled.lanes import LANES, lane
 from driftrec.models.auto import features as f
 from driftrec.models.auto.attribution import attribute
@@ -81,7 +81,7 @@ class AutoLearner(Learner):
     def reserve(self, event: Event, steps: int) -> bool:
         return self.sources.lifts.reserve()
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         slate, events, own = self.slate, self.store.events, self.store.events - self.store.examples
         self.sources.prefetch_lesson(event.item, query)
@@ -130,7 +130,7 @@ class AutoLearner(Learner):
                 query.times[k] = query.time - (k + 1) * math.floor(2**self.pace - 0.5)
         slate.prepare(query, filters)
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Slate, ranking: Ranking) -> None:
         if not query.count:
             return
@@ -154,7 +154,7 @@ class AutoLearner(Learner):
         row, place = scratch.scoring.features[scratch.count - 1], self.newcomers.waiting.place(item)
         return scratch.newcomer_score(place, self.newcomers.first_fresh(), float(row[f.CATEGORY]), float(row[f.VECTOR]))
 
-    @kernel
+    @routine
     def similar(self, item: int, scratch: Slate, ranking: Ranking) -> None:
         """The items that occur near this one, by cosine; then those that the catalogue describes alike."""
         near = self.sources.near

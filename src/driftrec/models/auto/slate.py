@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftrec.compiled import State, fixed, kernel
+from driftrec.compiled import State, fixed, kernel, routine
 from driftrec.compiled.lanes import LANES, dots, exp2, highest_bit, lane, load, multiply_add, spread, store, total
 from driftrec.compiled.vectors import NOWHERE, largest
 from driftrec.models.auto import features as f
@@ -44,7 +44,7 @@ class Slate(State):
     def start(self) -> None:
         self.block[LANES] = 1
 
-    @kernel
+    @routine
     def prepare(self, query: Query, filters: Filters) -> None:
         """Make and score the shortlist."""
         sources = self.sources
@@ -83,7 +83,7 @@ class Slate(State):
                 store(self.block[k], 0, terms)
             store(candidates.rough, at, dots(self.block, None, 0, self.block[LANES]))
 
-    @kernel
+    @routine
     def score(self, query: Query, first: int) -> None:
         """Score the items from `first` on."""
         sources, held, rows = self.sources, self.sources.store, self.scoring.features

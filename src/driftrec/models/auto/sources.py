@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftrec.compiled import Array, State, fixed, kernel
+from driftrec.compiled import Array, State, fixed, kernel, routine
 from driftrec.compiled.lanes import LANES, lane, load, spread, store
 from driftrec.compiled.vectors import clear
 from driftrec.compiled.words import prefetch
@@ -62,7 +62,7 @@ class Sources(State):
     def most_candidates(self) -> int:
         return (NEAR_ROWS + SECOND_STEPS) * self.near.width + NEXT_ROWS * NEXT_WIDTH + LONGEST_WINDOW + HOT + STEADY
 
-    @kernel
+    @routine
     def prefetch_lesson(self, item: int, query: Query) -> None:
         """In a large catalogue, most of learning is waiting for memory, which can fetch many rows side by side."""
         if self.store.items.rows.size > CACHED_ITEMS:
@@ -76,7 +76,7 @@ class Sources(State):
             self.near.prefetch(item)
             self.pulse.prefetch(item)
 
-    @kernel
+    @routine
     def learn(
         self, event: Event, query: Query, situation: Situation, tastes: Tastes, weight: float, repeat: bool
     ) -> None:
@@ -197,7 +197,7 @@ class Sources(State):
             if shares[f.TWO_STEPS]:
                 candidates.add_heavy(self.near, best[k], load(shares, 0), spread(0))
 
-    @kernel
+    @routine
     def sum_causes(self, query: Query, situation: Situation, tastes: Tastes) -> None:
         """The tastes that learning needs."""
         self.sequence.causes.add_up(query.items, situation.fading, situation.count, tastes.sequence[0])

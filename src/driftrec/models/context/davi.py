@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from driftrec.compiled import kernel
+from driftrec.compiled import kernel, routine
 from driftrec.models.learner import Learner
 from driftrec.models.wrapper import Wrapper
 from driftrec.ranking import Query
@@ -36,7 +36,7 @@ class Davi(Wrapper):
             room = room and (not self._take(event, number) or self.inner.reserve(self.step, steps * count))
         return room
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         for number in range(len(event.context.virtual) + 1):
             if self._take(event, number):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftrec.compiled import State, fixed, kernel
+from driftrec.compiled import State, fixed, kernel, routine
 from driftrec.models.learner import Learner
 from driftrec.models.parts.lifts import Lifts
 from driftrec.models.wrapper import Wrapper
@@ -38,7 +38,7 @@ class PostFilter(Wrapper):
     def reserve(self, event: Event, steps: int) -> bool:
         return self.lifts.reserve() & self.inner.reserve(event, steps)
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         self.inner.learn(event, query)
         self.lifts.add(event)
@@ -59,7 +59,7 @@ class PostFilter(Wrapper):
             scratch.items[k] = ranking.items[k]
         return ranking.count
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Shortlist, ranking: Ranking) -> None:
         if not query.context.known:
             return self.inner.score(query, scratch.inner, ranking)
@@ -81,7 +81,7 @@ class PostFilter(Wrapper):
                 return self._reweighted(query, item, k + 1)
         return self.inner.appraise(query, scratch.inner, ranking, item)
 
-    @kernel
+    @routine
     def similar(self, item: int, scratch: Shortlist, ranking: Ranking) -> None:
         self.inner.similar(item, scratch.inner, ranking)
 

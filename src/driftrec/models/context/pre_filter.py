@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from driftrec.compiled import column, counter, kernel, require
+from driftrec.compiled import column, counter, kernel, require, routine
 from driftrec.compiled.several import Several
 from driftrec.models.learner import Learner
 from driftrec.models.wrapper import Wrapper
@@ -44,7 +44,7 @@ class PreFilter(Wrapper):
         number = self._number(event.context) or min(self.count + 1, MOST_VALUES)
         return bool(self.models.at(GENERAL).reserve(event, steps) & self.models.at(number).reserve(event, steps))
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         if event.context.known and not self._number(event.context) and self.count < MOST_VALUES:
             self.count += 1
@@ -53,7 +53,7 @@ class PreFilter(Wrapper):
         if self._number(event.context):
             self.models.at(self._number(event.context)).learn(event, query)
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Any, ranking: Ranking) -> None:
         number = self._number(query.context)
         self.models.at(number).score(query, scratch, ranking)

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, ClassVar
 
-from driftrec.compiled import Array, kernel
+from driftrec.compiled import Array, kernel, routine
 from driftrec.compiled.vectors import dot
 from driftrec.models.factors.forgetting import forgetful
 from driftrec.models.factors.learner import FactorLearner
@@ -49,7 +49,7 @@ class BPRLearner(FactorLearner):
         liked, unliked = self.vectors.items[item], self.vectors.items[other]
         self.steps.apart(1 / (1 + math.exp(dot(user, liked) - dot(user, unliked))), user, liked, unliked, both)
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         vectors = self.vectors
         vectors.welcome_user(event.user)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar
 
-from driftrec.compiled import kernel
+from driftrec.compiled import routine
 from driftrec.models.factors.forgetting import forgetful
 from driftrec.models.factors.mf import MF, MFLearner
 from driftrec.models.factors.strategies import MOST_RETAINED
@@ -38,7 +38,7 @@ class BRISMFLearner(MFLearner):
         super().__init__(spec, store, seed, pins=2)
         self.history, self.update_items = spec.history, spec.update_items
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         vectors, cell = self.vectors, self.replace(event, 1)
         if self.fitted:

@@ -6,17 +6,19 @@ within its rounding, that an item might make the list. The list is the same eith
 
 import numpy as np
 
-from driftrec.compiled import Array, Axis, State, column, fixed, kernel
+from driftrec.compiled import Array, Axis, State, column, fixed, kernel, routine
 from driftrec.compiled.lanes import LANES, Lanes, dots, greatest, highest, load, magnitude, spread, store, total
 
 COARSE_FROM = 8192  # items; fewer fit in the processor's cache
 STEP = 2.0**-12
 MOST_STEPS = 32_767
+STRIDE = 4 * LANES  # items that a scan scores before it looks at any, which spares it most wrong guesses at branches
 
 
 class CoarseQuery(State):
     def __init__(self, coarse: "Coarse") -> None:
         self.vector = fixed(np.int16, coarse.values.shape[1], saved=False)
+        self.scores = fixed(np.float32, STRIDE, saved=False)
         self.unit = 0.0  # what one step of a product is worth
         self.error = 0.0  # how far a product may be from the true one
 
@@ -38,7 +40,7 @@ class Coarse(State):
             for each in range(self.items.size):
                 self._copy(vectors, each)
 
-    @kernel
+    @routine
     def _copy(self, vectors: Array, item: int) -> None:
         for f in range(0, vectors.shape[1], LANES):
             exact = load(vectors[item], f)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftrec.compiled import Array, column, fixed, kernel
+from driftrec.compiled import Array, column, fixed, kernel, routine
 from driftrec.compiled.lanes import LANES, load, store
 from driftrec.compiled.vectors import add_scaled, clear, dot
 from driftrec.models.factors.learner import FactorLearner
@@ -102,7 +102,7 @@ class Forgetful(Wrapper):
     def reserve(self, event: Event, steps: int) -> bool:
         return self.keeper.reserve(event, steps) & self.inner.reserve(event, steps)
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         user, vector = event.user, self.vectors.users[event.user]
         warm = not is_blank(vector)

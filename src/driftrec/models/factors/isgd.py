@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar
 
-from driftrec.compiled import Array, kernel
+from driftrec.compiled import Array, kernel, routine
 from driftrec.models.factors.forgetting import forgetful
 from driftrec.models.factors.learner import FactorLearner
 from driftrec.models.factors.steps import LearningRate, Regularization, Steps
@@ -43,7 +43,7 @@ class ISGDLearner(FactorLearner):
         self.steps = Steps(spec.factors, 0, spec.learning_rate, spec.regularization, spec.regularization)
         self.iterations = spec.iterations
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         self.vectors.welcome_user(event.user)
         self.vectors.welcome_item(event.item)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftrec.compiled import Array, State, fixed, kernel
+from driftrec.compiled import Array, State, fixed, kernel, routine
 from driftrec.compiled.lanes import padded
 from driftrec.compiled.vectors import add_scaled, clear
 from driftrec.models.factors.coarse import CoarseQuery
@@ -70,7 +70,7 @@ class FactorLearner(Learner):
         self.vectors.pin_user(self.vectors.users[user])
         self.rehearse(ratings, user, most)
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Visitor, ranking: Ranking) -> None:
         vectors, user = self.vectors, scratch.vector
         clear(user)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar
 
-from driftrec.compiled import Array, kernel
+from driftrec.compiled import Array, routine
 from driftrec.models.factors.forgetting import forgetful
 from driftrec.models.factors.isgd import ISGD, ISGDLearner
 from driftrec.models.factors.steps import LearningRate
@@ -35,7 +35,7 @@ class RAISGDLearner(ISGDLearner):
         self.negatives = spec.negatives
         self.queue = Queue(store.items.rows)
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         if self.vectors.known[event.item]:
             self.queue.remove(event.item)

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from driftrec.compiled import Array, counter, fixed, kernel
+from driftrec.compiled import Array, counter, fixed, kernel, routine
 from driftrec.compiled.lanes import LANES, dots, greatest, load, magnitude, padded, spread, store, total
 from driftrec.compiled.vectors import dot
 from driftrec.models.factors.forgetting import forgetful
@@ -62,7 +62,7 @@ class RMFXLearner(RatingFactorLearner):
         self.candidates = fixed(np.int32, padded(CANDIDATES), saved=False)
         self.chances = fixed(np.float32, padded(CANDIDATES), saved=False)
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         ratings, random = self.ratings, self.vectors.random
         self.vectors.welcome_item(event.item)

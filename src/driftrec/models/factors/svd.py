@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from driftrec.compiled import Array, column, fixed, kernel
+from driftrec.compiled import Array, column, fixed, kernel, routine
 from driftrec.compiled.lanes import LANES, load, padded, store
 from driftrec.compiled.vectors import add_scaled
 from driftrec.models.factors.batch import BatchLearner
@@ -79,7 +79,7 @@ class SVDLearner(BatchLearner):
         vectors.items[roster, : len(squares)], self.inverse_squares[: len(squares)] = basis, 1 / squares
         vectors.users[: matrix.shape[0], : len(squares)] = matrix @ basis
 
-    @kernel
+    @routine
     def learn(self, event: Event, query: Query) -> None:
         vectors, ratings = self.vectors, self.ratings
         old = ratings.find(event.user, event.item)

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import numpy as np
 
-from driftrec.compiled import Array, State, column, counter, kernel, require
-from driftrec.compiled.lanes import LANES, Lanes, at_least, dots, lane, least, lowest_bit, padded
+from driftrec.compiled import Array, State, column, counter, kernel, require, routine
+from driftrec.compiled.lanes import LANES, Lanes, at_least, dots, lane, least, lowest_bit, padded, store
 from driftrec.compiled.random import Random, hashed_below
 from driftrec.compiled.vectors import dot
 from driftrec.compiled.words import prefetch
-from driftrec.models.factors.coarse import Coarse, CoarseQuery
+from driftrec.models.factors.coarse import STRIDE, Coarse, CoarseQuery
 from driftrec.models.factors.steps import ITEM_PIN, USER_PIN
 from driftrec.models.spec import setting
 from driftrec.ranking import Ranking
@@ -124,7 +124,7 @@ class Vectors(State):
         """peak - |peak - x|, without the rounding."""
         return least(products, 2 * self.peak - products)
 
-    @kernel
+    @routine
     def offer(self, user: Array, rough: CoarseQuery, ranking: Ranking) -> None:
         """Offer every learned item, with its score for this vector."""
         known, size, target = self.known, self.store.items.rows.size, ranking.target
@@ -141,16 +141,19 @@ class Vectors(State):
         coarse = self.coarse.usable() and not ranking.aimed
         if coarse:
             self.coarse.prepare(user, rough)
-        for first in range(0, size, LANES):
-            if coarse and not at_least(self._scores(self.coarse.products(first, rough)), ranking.floor - rough.error):
-                continue
-            scores = self._scores(dots(self.items, None, first, user))
-            hopeful = at_least(scores, ranking.floor) & ~filters.surely_excluded(first)
-            while hopeful:
+        scores = rough.scores
+        for first in range(0, size, STRIDE):
+            hopeful = 0
+            for at in range(first, min(first + STRIDE, size), LANES):
+                if not coarse or at_least(self._scores(self.coarse.products(at, rough)), ranking.floor - rough.error):
+                    found = self._scores(dots(self.items, None, at, user))
+                    store(scores, at - first, found)
+                    hopeful |= (at_least(found, ranking.floor) & ~filters.surely_excluded(at)) << (at - first)
+            while hopeful and not ranking.settled:
                 k = lowest_bit(hopeful)
                 hopeful &= hopeful - 1
                 if known[first + k]:
-                    ranking.offer(first + k, float(lane(scores, k)))
+                    ranking.offer(first + k, float(scores[k]))
             if ranking.settled:
                 return
 
@@ -161,7 +164,7 @@ class Vectors(State):
             product -= first[f] * second[f]
         return product
 
-    @kernel
+    @routine
     def offer_similar(self, item: int, ranking: Ranking) -> None:
         """Offer every learned item, scored by the cosine of its vector and this item's, without their biases."""
         vector = self.items[item]

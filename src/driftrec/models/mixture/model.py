@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from driftrec.compiled import State, counter, fixed, kernel, require
+from driftrec.compiled import State, counter, fixed, require, routine
 from driftrec.models.learner import Learner
 from driftrec.models.mixture.belief import Belief
 from driftrec.models.mixture.chains import Chains
@@ -80,7 +80,7 @@ class MixtureLearner(Learner):
         require(0 < self.memory < 1 and 0 <= self.strength <= 100, "the rule of a mixture")
         require(not self.chains.items.size or self.prior.max() > 0, "the prior of a mixture")
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Visit, ranking: Ranking) -> None:
         belief, views, wanted = scratch.belief, 0, 1 + math.log(FADED) / math.log(self.memory)
         if self.chains.items.size:
@@ -95,7 +95,7 @@ class MixtureLearner(Learner):
                     belief.update()
             scratch.forecast.offer(belief.last, belief.weights, ranking)
 
-    @kernel
+    @routine
     def similar(self, item: int, scratch: Visit, ranking: Ranking) -> None:
         if self.chains.knows(item):
             scratch.forecast.offer(item, self.prior, ranking)

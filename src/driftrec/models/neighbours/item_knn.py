@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from driftrec.compiled import kernel
+from driftrec.compiled import kernel, routine
 from driftrec.models.learner import Learner
 from driftrec.models.neighbours.knn import KNN, KNNLearner, Workspace
 from driftrec.models.spec import setting
@@ -36,7 +36,7 @@ class ItemKNNLearner(KNNLearner):
         super().__init__(spec, store, seed, True, spec.history)
         self.decay, self.activates = spec.decay, spec.scoring == "activation"
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Workspace, ranking: Ranking) -> None:
         owned, near, scores = scratch.owned, scratch.near, scratch.scores
         self.own(query, self.decay, owned)
@@ -64,7 +64,7 @@ class ItemKNNLearner(KNNLearner):
             active += near.similarities[k] * scratch.owned.sums[near.rows[k]] * (near.rows[k] != muted)
         return active / near.total()
 
-    @kernel
+    @routine
     def similar(self, item: int, scratch: Workspace, ranking: Ranking) -> None:
         near = scratch.near
         self.similarities.gather(item, near, False)

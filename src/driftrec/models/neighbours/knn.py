@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 import polars as pl
 
-from driftrec.compiled import State, kernel
+from driftrec.compiled import State, kernel, routine
 from driftrec.compiled.machine import memory
 from driftrec.errors import InputError, SettingError
 from driftrec.models.neighbours.near import Near
@@ -109,7 +109,7 @@ class KNNLearner(Rater):
         while self.ratings.size() > self.most:
             self.drop(self.ratings.by_age.oldest(0))
 
-    @kernel
+    @routine
     def drop(self, cell: int) -> None:
         self.similarities.remove(cell)
         self.ratings.remove(cell)

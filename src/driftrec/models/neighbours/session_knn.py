@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from driftrec.compiled import State, column, kernel
+from driftrec.compiled import State, column, kernel, routine
 from driftrec.models.learner import Learner
 from driftrec.models.neighbours.knn import Neighbours
 from driftrec.models.neighbours.near import Near
@@ -100,7 +100,7 @@ class SessionKNNLearner(Rater):
     def recount(self, cell: int, event: Event) -> None:
         event.item, event.session = self.ratings.by_item.owners[cell], self.codes[cell]
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Workspace, ranking: Ranking) -> None:
         weight = 1.0
         for item in query.items[: min(query.count, self.history)]:
@@ -112,7 +112,7 @@ class SessionKNNLearner(Rater):
                 scratch.owned.add(virtual, 1.0)
         self._offer(query.user, scratch, ranking)
 
-    @kernel
+    @routine
     def similar(self, item: int, scratch: Workspace, ranking: Ranking) -> None:
         scratch.owned.add(item, 1.0)
         self._offer(ABSENT, scratch, ranking)

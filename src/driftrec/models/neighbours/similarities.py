@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftrec.compiled import Array, State, column, counter, kernel, require
+from driftrec.compiled import Array, State, column, counter, kernel, require, routine
 from driftrec.compiled.random import Random
 from driftrec.models.neighbours.near import Near
 from driftrec.models.neighbours.table import PairTable
@@ -69,7 +69,7 @@ class Similarities(State):
             rating = witnesses.older(rating)
         return table.space.reserve(steps * needed)
 
-    @kernel
+    @routine
     def add(self, rating: int) -> None:
         """Pair the newest rating."""
         self.amplitude *= self.growth
@@ -85,7 +85,7 @@ class Similarities(State):
             oldest, other = other, self.witnesses.older(other)
         self.paired_from[rating] = self.ratings.stamps[oldest]
 
-    @kernel
+    @routine
     def remove(self, rating: int) -> None:
         """Take back a rating, which is still listed."""
         stamps, other = self.ratings.stamps, self.witnesses.older(rating)

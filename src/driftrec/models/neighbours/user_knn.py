@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, ClassVar
 
-from driftrec.compiled import kernel
+from driftrec.compiled import kernel, routine
 from driftrec.models.learner import Learner
 from driftrec.models.neighbours.knn import KNN, KNNLearner, Links, Neighbours, Reach, Workspace
 from driftrec.models.neighbours.near import Near
@@ -51,7 +51,7 @@ class UserKNNLearner(KNNLearner):
             return 0.0
         return float(ratings.values[cell])
 
-    @kernel
+    @routine
     def score(self, query: Query, scratch: Workspace, ranking: Ranking) -> None:
         has_row = query.user != ABSENT
         for virtual in query.context.virtual:
@@ -66,7 +66,7 @@ class UserKNNLearner(KNNLearner):
             self._mute(query, scratch.near)
         self._offer(total, scratch, ranking)
 
-    @kernel
+    @routine
     def similar(self, item: int, scratch: Workspace, ranking: Ranking) -> None:
         scratch.owned.add(item, 1.0)
         self._search(ABSENT, scratch)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftrec.compiled import Array, State, counter, fixed, kernel, require
+from driftrec.compiled import Array, State, counter, fixed, kernel, require, routine
 from driftrec.compiled.lanes import (
     LANES,
     Lanes,
@@ -100,7 +100,7 @@ class Blend(State):
         _rectify(c, scoring.hidden[at + 2])
         _rectify(d, scoring.hidden[at + 3])
 
-    @kernel
+    @routine
     def learn(self, scoring: Scoring, count: int, chosen: int) -> None:
         """Learn, by softmax, that of the first `count` candidates, which are scored, one was chosen."""
         chances = self.chances

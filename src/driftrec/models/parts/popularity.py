@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftrec.compiled import Array, Axis, State, column, counter, kernel, require
+from driftrec.compiled import Array, Axis, State, column, counter, kernel, require, routine
 from driftrec.compiled.lanes import LANES, at_least, load, lowest_bit
 from driftrec.compiled.words import prefetch
 from driftrec.ranking import Ranking
@@ -51,7 +51,7 @@ class Popularity(State):
         self.best_of_16[item >> 4] = max(self.best_of_16[item >> 4], self.weights[item])
         self.best_of_256[item >> 8] = max(self.best_of_256[item >> 8], self.weights[item])
 
-    @kernel
+    @routine
     def _rescale(self, divisor: float) -> None:
         self.increment /= divisor
         for item in range(self.items.size):
@@ -68,7 +68,7 @@ class Popularity(State):
         """Bit k is set where `weights[first + k]` may reach the floor."""
         return int(at_least(load(weights, first), ranking.floor * self.increment * (1 - 1e-6)))
 
-    @kernel
+    @routine
     def offer(self, ranking: Ranking) -> None:
         """Offer the items that have had an event, each with its count."""
         if ranking.target >= 0 and ranking.count == 0 and self.weights[ranking.target]:

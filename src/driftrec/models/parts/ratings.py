@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftrec.compiled import Array, Axis, Slots, State, column, counter, kernel, require
+from driftrec.compiled import Array, Axis, Slots, State, column, counter, kernel, require, routine
 from driftrec.compiled.words import scramble
 from driftrec.models.parts.lists import Lists
 from driftrec.store.histories import whole_seconds
@@ -56,7 +56,7 @@ class Ratings(State):
             cell = self.chain[cell] - 1
         return cell
 
-    @kernel
+    @routine
     def add(self, user: int, item: int, value: float, count: int, time: float) -> int:
         cell = self.slots.take()
         self.values[cell], self.counts[cell], self.times[cell] = value, count, whole_seconds(time)
@@ -90,7 +90,7 @@ class Ratings(State):
         bucket = self._bucket(self.by_user.owners[cell], self.by_item.owners[cell])
         self.chain[cell], self.buckets[bucket] = self.buckets[bucket], cell + 1
 
-    @kernel
+    @routine
     def remove(self, cell: int) -> None:
         user, item, value = self.by_user.owners[cell], self.by_item.owners[cell], self.values[cell]
         links, at = self.buckets, self._bucket(user, item)
