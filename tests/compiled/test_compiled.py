@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import driftrec
-from driftrec.compiled import Axis, State, column, counter, kernel
+from driftrec.compiled import Axis, State, column, counter, kernel, routine
 from driftrec.compiled.lanes import LANES, dots, store
 from driftrec.compiled.random import Random
 
@@ -64,17 +64,49 @@ def test_normal_draws():
     assert abs(np.corrcoef(values, other)[0, 1]) < 0.01
 
 
-def test_the_cache_notices_an_edit_in_another_file_and_may_be_unwritable(tmp_path):
+def test_a_class_that_is_defined_again_runs_its_new_code():
+    def adder(amount):
+        class Adder(State):
+            @routine
+            def add(self, value):
+                return value + amount
+
+            @kernel
+            def twice(self, value):
+                return self.add(self.add(value))
+
+        return Adder()
+
+    assert [adder(amount).twice(0) for amount in (1, 5)] == [2, 10]
+
+
+# `note` is a routine, which `copy_marks` calls.
+DRAW = """
+from driftrec.compiled import Axis
+from driftrec.compiled.random import Random
+from driftrec.store.seen import Seen
+seen = Seen(Axis(), Axis(), None)
+seen.note(0, 7, 3, 0.0)
+seen.copy_marks(0, 1)
+print(seen.marks(1, 7), Random(0, "a").bits())
+"""
+
+
+def test_the_cache_notices_an_edit_in_another_file_and_may_be_incomplete_or_unwritable(tmp_path):
     shutil.copytree(Path(driftrec.__file__).parent, tmp_path / "driftrec")
 
     def draw(cache):
         environment = os.environ | {"XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(tmp_path)}
-        code = "from driftrec.compiled.random import Random; print(Random(0, 'a').bits())"
-        done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
+        done = subprocess.run([sys.executable, "-c", DRAW], env=environment, capture_output=True, text=True, check=True)
         return done.stdout, "Compiling" in done.stderr
 
     first, compiled = draw(tmp_path / "cache")
     assert compiled
+    assert draw(tmp_path / "cache") == (first, False)
+    assert first.startswith("3 ")
+    for path in (tmp_path / "cache").rglob("*Seen.note-*"):
+        path.unlink()
+    assert draw(tmp_path / "cache") == (first, True)
     assert draw(tmp_path / "cache") == (first, False)
     assert draw(os.devnull) == (first, True)
     words = tmp_path / "driftrec/compiled/words.py"

@@ -297,6 +297,13 @@ def test_it_starts_from_a_log_or_a_model_file_and_only_once(serve, command, shop
     assert serve(folder="late", model="popular").stats()["model"] == "popular"
 
 
+def test_it_takes_the_rules_that_train_does(serve):
+    server = serve("--exclude-event", "purchase", "--exclude-days", "1")
+    server.post([{"user": "ana", "item": kind, "event": kind, "time": 1e9} for kind in ("view", "purchase")])
+    assert [item for item, *_ in server.lists(["ana"])["ana"]] == ["view"]
+    assert len(server.lists(["ana"], time=1e9 + 90_000)["ana"]) == 2
+
+
 @pytest.mark.xdist_group("user-knn")
 def test_only_the_admin_is_told_of_other_users(serve, clicks):
     server = serve(model="user-knn")
