@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import sys
 # In tests, a kernel that indexes out of bounds raises. Commands that tests start inherit this.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of commands would parse the package again.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The workers have every core already, and BLAS's idle threads spin.
 
 import pytest
 from hypothesis import settings
@@ -13,9 +15,16 @@ from hypothesis import settings
 import driftrec
 from benchmarks import browser
 from benchmarks.servers import loopback_only
+from driftrec.cli import COLLECT_AFTER
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(COLLECT_AFTER)
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that start servers are the longest, so they go first, and no worker is left waiting for one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("cluster", "serving"))
 
 
 # One model within each of the parts that wrap others.

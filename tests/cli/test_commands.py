@@ -10,6 +10,7 @@ import sys
 
 import polars as pl
 import pytest
+from PIL import Image
 
 import driftrec
 from benchmarks.streams import context_effect
@@ -48,6 +49,15 @@ def test_pack_writes_a_file_and_a_storefront(run, folder):
     assert "category" in run("inspect shop.pack").stdout
     assert "is not a pack" in run("pack clicks.csv -o items.csv", fails=True).stderr
     assert 'no column "colour"' in run("pack --items items.csv --group colour -o shop.pack", fails=True).stderr
+
+
+def test_a_storefront_from_a_catalogue_shows_its_pictures(run, folder):
+    (folder / "range").mkdir()
+    Image.new("RGB", (300, 200), "red").save(folder / "range" / "a.png")
+    (folder / "range" / "items.csv").write_text("item,category,photo\na,x,a.png\nb,x,\nc,y,\n")
+    assert "1 activity " in run("pack --items range/items.csv --pictures photo --site range/site").stdout
+    ((item, picture),) = json.loads((folder / "range" / "site" / "pictures.json").read_text())
+    assert (item, picture[:15]) == ("a", "data:image/webp")
 
 
 def test_context_is_read_chosen_and_asked_for(run, folder):

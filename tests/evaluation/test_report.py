@@ -83,3 +83,11 @@ def test_the_smallest_log_has_a_page_whose_call_runs(protocol, tmp_path):
     assert eval(call, {"driftrec": driftrec, "events": events}).to_dict()["options"] == report.to_dict()["options"]
     with pytest.raises(InputError, match="Cannot write"):
         report.save_html(tmp_path / "absent" / "report.html")
+
+
+@pytest.mark.xdist_group("svd")
+def test_models_are_compared_by_the_specs_that_were_written(shop):
+    written = ["svd:factors=8", "svd:factors=32, feedback=counts"]
+    report = driftrec.evaluate(shop.events, written)
+    assert not set(written) & {result.model for result in report.models}
+    assert report.compare(*written).difference == pytest.approx(report.models[0].recall - report.models[1].recall)

@@ -244,6 +244,15 @@ def test_values_that_no_column_can_hold_are_refused():
             read_items([{"item": "a"} | row])
 
 
+def test_an_export_of_orders_gives_titles_and_names_no_customer(write):
+    rows = "InvoiceNo,StockCode,Description,CustomerID,Price\n1,a,Sofa,ana,5\n1,b,Lamp,ana,2\n"
+    assert list(read_items(write(rows + "2,a,,bo,6\n")).rows()) == [
+        {"item": "a", "title": "Sofa", "Price": "6"},
+        {"item": "b", "title": "Lamp", "Price": "2"},
+    ]
+    assert next(read_items(write("sku,user_id\na,seller\nb,seller\n")).rows())["user_id"] == "seller"
+
+
 def test_catalogues(write):
     movies = write('0002844::Fantômas: "À l\'ombre"::Crime|Drama\n9::Old::\n'.encode("cp1252"))
     assert list(read_items(movies).rows()) == [

@@ -297,6 +297,16 @@ def test_it_starts_from_a_log_or_a_model_file_and_only_once(serve, command, shop
     assert serve(folder="late", model="popular").stats()["model"] == "popular"
 
 
+def test_it_starts_from_several_exports(serve, shop, tmp_path):
+    for name, table in {"clicks": shop.events, "items": shop.items}.items():
+        table[:100].write_csv(tmp_path / f"{name}1.csv")
+        table[100:].write_csv(tmp_path / f"{name}2.csv")
+    items = ["--items", tmp_path / "items1.csv", "--items", tmp_path / "items2.csv"]
+    server = serve("--from", *sorted(tmp_path.glob("clicks*")), *items)
+    assert server.stats()["events"] == len(shop.events)
+    assert all(server.call("GET", "/v1/items", item=item)["title"] for item in shop.items["item"].gather([0, -1]))
+
+
 def test_it_takes_the_rules_that_train_does(serve):
     server = serve("--exclude-event", "purchase", "--exclude-days", "1")
     server.post([{"user": "ana", "item": kind, "event": kind, "time": 1e9} for kind in ("view", "purchase")])

@@ -25,7 +25,8 @@ Count = Annotated[int, Option("-n", min=1, metavar="N", help="Items in a list.")
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 Items = Annotated[
-    str | None, Option("--items", metavar="FILE", help="A catalogue: item, title, category, vector, hidden.")
+    list[str] | None,
+    Option("--items", metavar="FILE", help="A catalogue: item, title, category, vector, hidden. May be repeated."),
 ]
 
 Cluster = Annotated[
@@ -80,10 +81,10 @@ class Reading:
     encoding: Annotated[str | None, Option(metavar="NAME", help="If not UTF-8, UTF-16 or Windows-1252.")] = None
     separator: Annotated[str | None, Option(metavar="CHAR", help="If not a comma, tab, ; | or ::")] = None
 
-    def catalogue(self, path: str | None) -> "Catalogue | None":
+    def catalogue(self, paths: list[str] | None) -> "Catalogue | None":
         from driftrec.events.catalogue import read_items
 
-        return None if path is None else read_items(path, skip_bad_rows=self.skip_bad_rows, encoding=self.encoding)
+        return read_items(paths, skip_bad_rows=self.skip_bad_rows, encoding=self.encoding) if paths else None
 
     def events(self, paths: list[str], context: Collection[str] = ()) -> "Events":
         from driftrec.events.log import read_events

@@ -26,6 +26,9 @@ def pack(
     group: Annotated[list[str] | None, _columns("An activity from its groups; by default the category.")] = None,
     images: Annotated[str | None, Option(metavar="COLUMN", help="An activity from these image files.")] = None,
     image_model: Annotated[str | None, Option(metavar="NAME", help="A timm network; by default VGG-16.")] = None,
+    pictures: Annotated[
+        str | None, Option(metavar="COLUMN", help="Image files for the storefront to show; by default --images.")
+    ] = None,
     titles: Annotated[bool, Option("--titles", help="An activity from the meaning of titles.")] = False,
     text_model: Annotated[str | None, Option(metavar="NAME", help="An ONNX sentence encoder.")] = None,
     sequences: Annotated[
@@ -52,6 +55,9 @@ def pack(
     if site:
         check_folder(site)
     catalogue, log = reading.catalogue(items), reading.events(events) if events else None
+    if pictures and not (site and catalogue):
+        raise SettingError("--pictures names a column of --items, whose images are shown by --site. Give both.")
+    shown = image_files(catalogue, column) if catalogue and (column := pictures or images) else None
     options = counting.rules()
     if log is not None and {"rating", "event"} & log.columns.keys():
         note(describe(Rules.of(**options).tally(log.rows)))
@@ -73,11 +79,12 @@ def pack(
         if output:
             built.save(output)
         if site:
-            write_site(built, site, image_files(catalogue, images) if catalogue and images else None)
+            write_site(built, site, shown)
     size = file.stat().st_size
     if json:
         return print_json({"file": str(file), "bytes": size} | built.info())
-    print(plain(f"Saved {file}: {len(built.prior)} activities over {len(built.items):,} items, {size / 1e3:,.0f} kB."))
+    activities = "1 activity" if len(built.prior) == 1 else f"{len(built.prior)} activities"
+    print(plain(f"Saved {file}: {activities} over {len(built.items):,} items, {size / 1e3:,.0f} kB."))
     if site:
         print(
             plain(f"To see the storefront at http://127.0.0.1:8000, run: python -m http.server -b 127.0.0.1 -d {site}")

@@ -35,12 +35,13 @@ class Settings(Training):
 @with_options("reading", Reading)
 @with_options("settings", Settings)
 def serve(
+    more: Annotated[list[str] | None, Argument(metavar="[FILE]...", help="Further files for --from.")] = None,
     *,
     port: Annotated[int | None, Option(help="8000; or 0 for any that is free.")] = None,
     host: Annotated[str | None, Option(help="127.0.0.1, which only this machine can reach.")] = None,
     start_from: Annotated[
         list[str] | None,
-        Option("--from", metavar="FILE", help="For a new folder: a model file, events, or both. May be repeated."),
+        Option("--from", metavar="FILE", help="For a new folder: a model file, files of events, or both."),
     ] = None,
     items: Items = None,
     shadow: Annotated[
@@ -64,7 +65,7 @@ def serve(
     from driftrec.serving.founding import Origin
     from driftrec.serving.shards import supervisor
 
-    paths = list(start_from or [])
+    paths = [*(start_from or []), *(more or [])]
     if settings.model and settings.model.endswith(".driftrec"):
         paths, settings.model = [settings.model, *paths], None
     models = [path for path in paths if path.endswith(".driftrec") or is_model_file(Path(path))]

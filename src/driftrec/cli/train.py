@@ -77,8 +77,7 @@ def _resumed(path: Path, given: dict[str, Any]) -> "Recommender":
     for key, value in given.items():
         if key == "model":
             held = recommender.model
-            asked = parse_spec(value, start=held.first_fit, choose_after=held.choose_after)
-            asked = held if value == held.name else asked
+            asked = held if value == held.name or held.is_meant_by(value) else parse_spec(value)
         elif key == "seed":
             held, asked = recommender.info()["seed"], value
         else:

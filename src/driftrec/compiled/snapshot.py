@@ -81,7 +81,7 @@ def restore(root: State, numbers: dict[str, Any], stored: Stored) -> None:
     threads = min(cores(), sum(part.size for part, *_ in work) // BLOCK + 1)
     with ThreadPoolExecutor(threads) as pool:
         shares = (work[len(work) * k // threads : len(work) * (k + 1) // threads] for k in range(threads))
-        list(pool.map(partial(_fill, stored), shares))
+        list((pool.map if threads > 1 else map)(partial(_fill, stored), shares))
     del work  # A view that lived on would make the next growth copy.
     for _, state in root.walk():
         state.restored()

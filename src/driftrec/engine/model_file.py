@@ -107,9 +107,9 @@ class _Arrays:
             raise ModelFileError(f"{file.name} is a safetensors file, but not a driftrec model.")
         self.tensors, self.first, end = msgspec.convert(entries, dict[str, _Tensor]), 8 + length, 0
         for name, tensor in sorted(self.tensors.items(), key=lambda named: named[1].data_offsets):
-            require(tensor.dtype in _DTYPES and tensor.shape, quoted(name))
+            require(tensor.dtype in _DTYPES and tensor.shape, name)
             start, end = end, end + math.prod(tensor.shape) * _DTYPES[tensor.dtype].itemsize
-            require(tensor.data_offsets == (start, end), quoted(name))
+            require(tensor.data_offsets == (start, end), name)
         require(self.first + end == os.fstat(file.fileno()).st_size, "its length")
 
     def shape(self, name: str) -> tuple[int, ...] | None:

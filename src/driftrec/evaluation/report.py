@@ -177,7 +177,8 @@ class Report:
 
     def _record(self, name: str) -> Record:
         records = {record.name: record for record in self.records}
-        meant = [known for known in records if known == name] or [k for k in records if k.partition(":")[0] == name]
+        meant = [name] * (name in records) or [known for known, record in records.items() if _is_of(record, name)]
+        meant = meant or [known for known in records if known.partition(":")[0] == name]
         if len(meant) != 1:
             raise SettingError(f"The report has no one model {quoted(name)}. {suggestion(str(name), records)}")
         return records[meant[0]]
@@ -191,3 +192,11 @@ class Report:
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             lines += [*("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows), ""]
         return "\n".join([*lines, self.verdict(), "", *wording.accounting(self), *wording.cautions(self)])
+
+
+def _is_of(record: Record, text: str) -> bool:
+    """Whether a spec, as the user wrote it, gave this record. Its name has the settings that the run filled in."""
+    try:
+        return record.spec is not None and record.spec.is_meant_by(text)
+    except SettingError:
+        return False

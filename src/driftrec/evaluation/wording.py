@@ -65,6 +65,11 @@ def verdict(report: "Report") -> list[str]:
         name, test = max(tests, key=lambda pair: pair[1].difference)
         chance = "more than chance" if test.different else "a gap that chance could explain"
         sentences.append(f"The next, {name}, is behind by {margin(test, -1)}: {chance}.")
+    unclear = (each for each in report.models if each.against_best and not each.against_best.different)
+    if any(each.intervals["recall"][1] < best.intervals["recall"][0] for each in unclear):
+        sentences.append(
+            "Intervals can lie apart all the same: they allow for other users, and the test for other items too."
+        )
     return sentences
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import polars as pl
 
 from driftrec.compiled import Array
-from driftrec.errors import InputError
-from driftrec.events.columns import Choice, catalogue_layout, column_meant, find_column
+from driftrec.errors import InputError, quoted
+from driftrec.events.columns import Choice, catalogue_layout, column_meant, event_columns, find_column
 from driftrec.events.files import FileOptions
 from driftrec.events.ids import LONGEST_ID, clean_ids, undo_spreadsheet
 from driftrec.events.sheet import OTHER, Sheet, blank
@@ -106,9 +106,11 @@ def read_items(
     layout = catalogue_layout({"item": item, "title": title, "category": category, "hidden": hidden, "vector": vector})
     sheets = read_sheets(source, layout, FileOptions(encoding, separator, skip_bad_rows))
     columns = {role: name for sheet in sheets for role, name in sheet.columns.items()}
-    folder = Path(source).parent if isinstance(source, str | Path) else Path()
+    first = source[0] if isinstance(source, list) and source else source
+    folder = Path(first).parent if isinstance(first, str | Path) else Path()
     undo_spreadsheet(sheets, "item")
-    catalogue = Catalogue([_cleaned(sheet) for sheet in sheets], columns, folder)
+    tables = [_cleaned(sheet) for sheet in sheets]
+    catalogue = Catalogue(_without_events(tables) if sheets and sheets[0].from_file else tables, columns, folder)
     if not len(catalogue):
         raise InputError(f"There are no usable rows in {sheets[0].source if sheets else 'the catalogue'}.")
     if skipped := sum(sheet.skipped.total() for sheet in sheets):
@@ -118,6 +120,17 @@ def read_items(
 
 def as_catalogue(source: Source) -> Catalogue:
     return source if isinstance(source, Catalogue) else read_items(source)
+
+
+def _without_events(tables: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """An export of orders may be the only source of titles. Its customers must not become facts about items."""
+    roles = event_columns(list({name: None for table in tables for name in table.columns}))
+    if not roles.keys() & {"user", "session"} or not any(table["item"].is_duplicated().any() for table in tables):
+        return tables
+    dropped = list(dict.fromkeys(name for names in roles.values() for name in names))
+    log.info("The catalogue is a log of events, so these columns are left out: %s.", ", ".join(map(quoted, dropped)))
+    rows = pl.concat([table.drop(dropped, strict=False) for table in tables], how="diagonal_relaxed")
+    return [rows.group_by("item", maintain_order=True).agg(pl.all().drop_nulls().last())]
 
 
 def _cleaned(sheet: Sheet) -> pl.DataFrame:

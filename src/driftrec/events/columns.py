@@ -202,5 +202,13 @@ def event_layout(chosen: Mapping[str, Choice], context: Mapping[str, bool]) -> L
     return Layout(_EVENT_ROLES, [["user", "session"], ["item"]], _movielens_events, False, chosen, context)
 
 
+def event_columns(names: Sequence[str]) -> dict[str, list[str]]:
+    """Those that would fit each role of a log."""
+    found = {
+        role: [name for name in names if any(test(name) for test in tests)] for role, tests in _EVENT_ROLES.items()
+    }
+    return {role: fitting for role, fitting in found.items() if fitting and role != "item"}
+
+
 def catalogue_layout(chosen: Mapping[str, Choice]) -> Layout:
     return Layout(_CATALOGUE_ROLES, [["item"]], _movielens_items, True, chosen)

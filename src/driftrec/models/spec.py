@@ -123,6 +123,10 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, metaclass=_NamesTheNearest
     def starting_at(self, start: int) -> Self:
         return self
 
+    def is_meant_by(self, text: str) -> bool:
+        """Whether the text gives this spec, once a run has filled in its schedule."""
+        return parse_spec(text, start=self.first_fit, choose_after=self.choose_after) == self
+
     def require_predictions(self) -> None:
         if not self.predicts:
             able = [name for name, spec in MODELS.items() if "feedback" in spec.__struct_fields__]

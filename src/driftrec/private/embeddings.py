@@ -24,8 +24,8 @@ File: TypeAlias = str | os.PathLike[str]
 
 def read_picture(path: File) -> "Image":
     """Upright and in RGB, with white where it was transparent."""
-    with needs_extra("images", "Reading images"):
-        from PIL import Image, ImageOps
+    from PIL import Image, ImageOps
+
     try:
         with Image.open(path) as stored:
             picture = ImageOps.exif_transpose(stored).convert("RGBA")

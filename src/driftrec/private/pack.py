@@ -146,7 +146,7 @@ def check_activities(activities: Mapping[str, Activity]) -> None:
 def numbering(catalogue: Catalogue | None, *lists: Iterable[str]) -> dict[str, int]:
     """A pack's items in order: the catalogue's, then those of each list. Hidden ones are left out."""
     shown = [] if catalogue is None else catalogue.shown["item"].to_list()
-    hidden = set() if catalogue is None else set(catalogue.ids()) - set(shown)
+    hidden = set() if catalogue is None else catalogue.hidden
     items = dict.fromkeys(item for each in (shown, *lists) for item in each if item not in hidden)
     if not items:
         raise InputError("Every item is hidden, so there is nothing to publish.")
