@@ -23,7 +23,7 @@ def shapes(events=EVENTS):
     return {
         "small": usual[:5000],
         "usual": usual,
-        "one user": table(np.zeros(events, int), random.integers(events // 5, size=events)),
+        "one user": table(np.ones(events, int), random.integers(events // 5, size=events)),
         "one item in every history": table(rows // 2, np.where(rows % 2, items, 1).astype(int)),
         "all ids new": table(rows, rows),
         "long ids": usual.select(pl.all().str.pad_start(200, "x")),
