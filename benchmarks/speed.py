@@ -12,14 +12,14 @@ import polars as pl
 import driftrec
 from benchmarks import peers, streams
 
-ROUNDS = 4
+ROUNDS, SECONDS = 4, 6  # the least of each; short works get more rounds, as one slow moment could cover four
 LISTED_USERS = 900
 EPOCHS = 30
 
 
 def best_times(works):
-    best = dict.fromkeys(works, float("inf"))
-    for _ in range(ROUNDS):
+    best, end, rounds = dict.fromkeys(works, float("inf")), time.monotonic() + SECONDS, 0
+    while (rounds := rounds + 1) <= ROUNDS or time.monotonic() < end:
         for name, work in works.items():
             began = time.perf_counter()
             work()

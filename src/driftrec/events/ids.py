@@ -117,8 +117,8 @@ def ask_about_guests(file: Sequence[Sheet]) -> None:
     if rows < 1000 or not file[0].from_file:
         return
     # An id with 1% of the rows is missing from a sample of this size less than once in 10^13 times.
-    samples = (ids.sample(3000, with_replacement=True, seed=0).unique() for ids in users())
-    suspects = {user for ids in samples for user in ids if str(user).lower() in GUEST_WORDS}
+    samples = (ids.sample(3000, with_replacement=True, seed=0) for ids in users())
+    suspects = {user for ids in samples for user in ids.filter(ids.cast(str).str.to_lowercase().is_in(GUEST_WORDS))}
     for suspect in sorted(suspects):
         count = sum(int((ids == suspect).sum()) for ids in users())
         if count <= rows / 100:
