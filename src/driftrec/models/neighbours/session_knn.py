@@ -5,7 +5,8 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from driftrec.compiled import State, column, kernel, routine
+from driftrec.compiled import State, column, fixed, kernel, routine
+from driftrec.compiled.words import prefetch
 from driftrec.models.learner import Learner
 from driftrec.models.neighbours.knn import Neighbours
 from driftrec.models.neighbours.near import Near
@@ -17,6 +18,9 @@ from driftrec.store import Event, Store
 from driftrec.store.vocabulary import ABSENT
 
 FAINT = 0.05  # An item that is so far from the shared one as to weigh less is left out.
+# With more cells than this, a walk along a list waits for memory at each step. So several are first walked side by side.
+CACHED_CELLS = 200_000
+ABREAST, SCOUTED_STEPS = 32, 12
 
 
 class SessionKNN(Spec, frozen=True, kw_only=True):
@@ -48,6 +52,7 @@ class Workspace(State):
         cells = learner.ratings.cells
         self.shared, self.near = Tally(cells), Near(cells)
         self.anchors = column(cells, np.int32, saved=False)  # each session's cell of the newest shared item
+        self.cursors = fixed(np.int64, ABREAST, saved=False)
         self.owned, self.scores = Tally(learner.ratings.by_item.axis), Tally(learner.ratings.by_item.axis)
 
 
@@ -122,9 +127,39 @@ class SessionKNNLearner(Rater):
         near = scratch.near
         self._search(asker, scratch)
         for k in range(near.count):
+            if k % (ABREAST // 2) == 0 and self.ratings.cells.size > CACHED_CELLS:
+                self._scout_sessions(k, scratch)
             self._add_session(scratch.anchors[near.rows[k]], near.similarities[k], scratch.scores)
         scratch.scores.offer(ranking)
         scratch.scores.clear()
+
+    @kernel
+    def _scout_items(self, scratch: Workspace) -> None:
+        cells, count = scratch.cursors, min(scratch.owned.count, ABREAST)
+        for k in range(count):
+            cells[k] = self.ratings.by_item.newest(scratch.owned.touched[k])
+        for _ in range(self.sample):
+            walking = 0
+            for cell in cells[:count]:
+                if cell != ABSENT:
+                    prefetch(self.sessions, cell)
+                    cells[walking] = self.ratings.by_item.older(cell)
+                    walking += 1
+            count = walking
+            if not count:
+                break
+
+    @kernel
+    def _scout_sessions(self, first: int, scratch: Workspace) -> None:
+        cells, own, count = scratch.cursors, self.ratings.by_user, min(2 * (scratch.near.count - first), ABREAST)
+        for k in range(count):
+            cells[k] = scratch.anchors[scratch.near.rows[first + k // 2]]
+        for _ in range(SCOUTED_STEPS):
+            for k in range(count):
+                if cells[k] != ABSENT:
+                    prefetch(self.sessions, cells[k])
+                    prefetch(self.ratings.by_item.owners, cells[k])
+                    cells[k] = own.older(cells[k]) if k & 1 else own.newer(cells[k])
 
     @kernel
     def _search(self, asker: int, scratch: Workspace) -> None:
@@ -132,6 +167,8 @@ class SessionKNNLearner(Rater):
         ratings, owned, shared, near = self.ratings, scratch.owned, scratch.shared, scratch.near
         last = ABSENT if asker == ABSENT else ratings.by_user.newest(asker)
         current = ABSENT if last == ABSENT else self.sessions[last]
+        if ratings.cells.size > CACHED_CELLS:
+            self._scout_items(scratch)
         for item in owned.touched[: owned.count]:
             cell, left = ratings.by_item.newest(item), self.sample
             while cell != ABSENT and left:
