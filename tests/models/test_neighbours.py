@@ -15,6 +15,7 @@ import driftrec
 from benchmarks.streams import sudden_change
 from driftrec import InputError, Recommender
 from driftrec.models.neighbours import knn
+from driftrec.models.neighbours.session_knn import CACHED_CELLS
 
 ratings = st.tuples(st.just("rate"), st.integers(0, 6), st.integers(0, 19), st.integers(1, 5))
 changes = st.tuples(st.sampled_from(["delete", "merge"]), st.integers(0, 6), st.integers(0, 6), st.none())
@@ -265,3 +266,15 @@ def test_session_knn(stream):
         assert own_scores(recommender.recommend(user, 99)) == pytest.approx(expected)
         for item in list(expected)[:1]:
             assert sum(recommender.explain(user, item).neighbours.values()) == pytest.approx(expected[item])
+
+
+@pytest.mark.xdist_group("session-knn")
+def test_sessions_beyond_the_cache_give_the_same_lists(shop):
+    small, large = Recommender("session-knn"), Recommender("session-knn")
+    others = np.arange(CACHED_CELLS)
+    large.learn_many({"user": others // 20, "item": (others % 1000).astype(str)})
+    for each in (small, large):
+        each.learn_many(shop.events)
+    for user in small.users():
+        own = [found for found in small.recommend(user) if found.source == "session-knn"]
+        assert own and large.recommend(user, len(own)) == own

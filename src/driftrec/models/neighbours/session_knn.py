@@ -18,7 +18,7 @@ from driftrec.store import Event, Store
 from driftrec.store.vocabulary import ABSENT
 
 FAINT = 0.05  # An item that is so far from the shared one as to weigh less is left out.
-# With more cells than this, a walk along a list waits for memory at each step. So several are first walked side by side.
+# With more cells, a walk along a list waits for memory at each step. So several are first walked side by side.
 CACHED_CELLS = 200_000
 ABREAST, SCOUTED_STEPS = 32, 12
 
