@@ -268,3 +268,27 @@ def test_a_progress_bar_and_a_clean_interrupt(run, folder, tmp_path, line, await
     assert b"Traceback" not in shown
     assert shown.count(b"\x1b[?25h") >= shown.count(b"\x1b[?25l")  # The cursor is back.
     assert not list(tmp_path.glob("*never*"))
+
+
+IN_A_FINALISER = """
+import signal, time
+from driftrec.cli.interrupts import interruptible
+
+class Doomed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+with interruptible():
+    try:
+        Doomed()
+        time.sleep(30)
+    finally:
+        signal.raise_signal(signal.SIGINT)
+        print("cleaned up")
+"""
+
+
+def test_an_interrupt_that_lands_in_a_finaliser_is_not_lost():
+    done = subprocess.run([sys.executable, "-c", IN_A_FINALISER], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (130, "cleaned up\n")
+    assert "Traceback" not in done.stderr

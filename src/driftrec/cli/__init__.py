@@ -1,15 +1,14 @@
 """The command line. Commands import the engine only when they run, so that `--help` is instant."""
 
 import gc
-import os
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
 from driftrec.cli import demo, evaluate, figures, inspect, models, pack, recommend, serve, train, tune
-from driftrec.cli.terminal import leave_progress, note, show_notes
+from driftrec.cli.interrupts import interruptible
+from driftrec.cli.terminal import note, show_notes
 from driftrec.errors import DriftrecError
 from driftrec.version import __version__
 
@@ -58,25 +57,13 @@ def _start(
     show_notes()
 
 
-def _interrupt(number: int, frame: object) -> None:
-    """Unwind, so that a half-written file is removed; but leave at once from the compiler, which cannot."""
-    leave_progress()
-    os.write(2, b"Interrupted.\n")
-    compiler = sys.modules.get("numba.core.compiler_lock")
-    if compiler and compiler.global_compiler_lock.is_locked():
-        os._exit(128 + number)
-    signal.signal(number, signal.SIG_IGN)
-    sys.exit(128 + number)
-
-
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(COLLECT_AFTER)
     try:
-        app(prog_name="driftrec")
+        with interruptible():
+            app(prog_name="driftrec")
     except (DriftrecError, MemoryError) as error:
         note(f"Error: {error if isinstance(error, DriftrecError) else 'there is not enough memory for this.'}")
         sys.exit(1)
