@@ -250,6 +250,7 @@ def test_an_export_of_orders_gives_titles_and_names_no_customer(write):
         {"item": "a", "title": "Sofa", "Price": "6"},
         {"item": "b", "title": "Lamp", "Price": "2"},
     ]
+    assert "CustomerID" not in next(read_items(write(rows)).rows())
     assert next(read_items(write("sku,user_id\na,seller\nb,seller\n")).rows())["user_id"] == "seller"
 
 

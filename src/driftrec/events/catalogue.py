@@ -125,7 +125,8 @@ def as_catalogue(source: Source) -> Catalogue:
 def _without_events(tables: list[pl.DataFrame]) -> list[pl.DataFrame]:
     """An export of orders may be the only source of titles. Its customers must not become facts about items."""
     roles = event_columns(list({name: None for table in tables for name in table.columns}))
-    if not roles.keys() & {"user", "session"} or not any(table["item"].is_duplicated().any() for table in tables):
+    people = len(roles.keys() & {"user", "session"})  # One alone may be a seller, unless items repeat.
+    if not people or (people == 1 and not any(table["item"].is_duplicated().any() for table in tables)):
         return tables
     dropped = list(dict.fromkeys(name for names in roles.values() for name in names))
     log.info("The catalogue is a log of events, so these columns are left out: %s.", ", ".join(map(quoted, dropped)))
