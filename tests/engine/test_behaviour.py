@@ -1,8 +1,10 @@
 """What users depend on, whichever model they choose. Every test runs on every model."""
 
 import contextlib
+import gc
 import math
 import threading
+import weakref
 from datetime import timedelta
 
 import numpy as np
@@ -37,6 +39,21 @@ def test_a_resumed_run_equals_one_that_never_stopped(model, shop, tmp_path, stop
     resumed.learn_many(shop.events[stop:])
     assert state(resumed) == state(unbroken)
     assert everything(resumed) == everything(unbroken)
+
+
+def test_a_dropped_model_gives_its_memory_back_at_once(model, shop):
+    """The collector does not see its arrays, and so may be slow to come for them."""
+    used = Recommender(model)
+    used.set_items(shop.items)
+    used.learn_many(shop.events)
+    everything(used)
+    held = weakref.ref(used._store.histories)
+    gc.disable()
+    try:
+        del used
+        assert held() is None
+    finally:
+        gc.enable()
 
 
 def test_an_empty_model_answers_with_empty_lists(model):

@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +16,7 @@ from driftrec.engine.item_ids import Id, ItemIds
 from driftrec.engine.reader import FOR_QUERY, Reader
 from driftrec.errors import InputError, quoted
 from driftrec.events.ids import id_text
+from driftrec.store.items import Items
 from driftrec.store.vocabulary import ABSENT
 
 FALLBACK = "fallback"
@@ -76,6 +77,12 @@ def count_of(value: Any, name: str) -> int:
     raise InputError(f"{name} must be a whole number, 0 or more, not {quoted(value)}.")
 
 
+def _members(items: Items, categories: tuple[str, ...], all_categories: bool) -> Array:
+    """Not a method: its cache would hold the lister in a cycle, and a dropped model would keep its memory."""
+    slots = [items.category_names.find(name) for name in categories]
+    return items.members(slots, len(slots) if all_categories else 1)
+
+
 class Lister:
     """One reader and its kernels, each compiled at first use."""
 
@@ -84,7 +91,7 @@ class Lister:
         self.reader = Reader(engine.core, engine.rules.repeats)
         self.spare_readers: list[Reader] = []  # for bulk lists; making one takes a millisecond
         self._source = (FALLBACK, engine.spec.name).__getitem__
-        self.members = lru_cache(maxsize=256)(self._members)
+        self.members = lru_cache(maxsize=256)(partial(_members, engine.store.items))
 
     @cached_property
     def _ask(self) -> Callable[..., None]:
@@ -154,11 +161,6 @@ class Lister:
 
     def _slots(self, items: list[str]) -> Array:
         return np.array([slot for slot in map(self._find, items) if slot != ABSENT], np.int64)
-
-    def _members(self, categories: tuple[str, ...], all_categories: bool) -> Array:
-        items = self.engine.store.items
-        slots = [items.category_names.find(name) for name in categories]
-        return items.members(slots, len(slots) if all_categories else 1)
 
     def _page(self, start: int, stop: int) -> list[Recommendation]:
         ranking = self.reader.ranking
