@@ -207,14 +207,15 @@ def at_least(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def matches(typing: Any, integers: Any, at: Any, wanted: Any) -> Any:
-    """An integer with bit k set where `integers[at + k] == wanted`."""
+def matches(typing: Any, integers: Any, at: Any, wanted: Any, ignored: Any) -> Any:
+    """An integer with bit k set where `integers[at + k]`, without its `ignored` lowest bits, is `wanted`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         held = builder.load(_place(context, builder, integers, *values[:2]), align=4)
+        held = builder.lshr(held, _repeated(builder, values[3]))
         return _bits(builder, builder.icmp_signed("==", held, _repeated(builder, values[2])))
 
-    return types.int64(integers, types.int64, integers.dtype), generate
+    return types.int64(integers, types.int64, integers.dtype, integers.dtype), generate
 
 
 @intrinsic
@@ -227,7 +228,7 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
 def find(integers: Any, start: int, count: int, wanted: int) -> int:
     """The first place from `start` that holds `wanted`, counted from there; `count` or more if none does."""
     for at in range(0, count, LANES):
-        found = matches(integers, start + at, wanted)
+        found = matches(integers, start + at, wanted, 0)
         if found:
             return int(at + lowest_bit(found))
     return count

@@ -59,7 +59,7 @@ class Filters(State):
     @kernel
     def surely_excluded(self, first: int) -> int:
         """Bit k is set for some of the items `first + k` that `allows` refuses: a shortcut for scans."""
-        return int(matches(self.copies, 1 + first, self.copy))
+        return int(matches(self.copies, 1 + first, self.copy, 0))
 
     @kernel
     def exclude_own(self, item: int) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from driftrec.compiled import Array, Axis, State, column, kernel, require, routine
+from driftrec.compiled.lanes import LANES, lowest_bit, matches
 from driftrec.compiled.words import prefetch
 from driftrec.store.histories import whole_seconds
 from driftrec.store.ragged import Ragged
@@ -44,13 +45,18 @@ class Seen(State):
         """The cell that holds the item, or the empty one where it belongs. The user has a table."""
         cells, start, size = self.tables.cells, self.tables.starts[user], self._size(user)
         at = _home(item, size)
-        while cells[start + at] != 0 and cells[start + at] >> MARK_BITS != item + 1:
-            at = (at + 1) & (size - 1)
-        return int(start + at)
+        while True:
+            found = matches(cells, start + at, item + 1, MARK_BITS) | matches(cells, start + at, 0, 0)
+            found &= (1 << min(size - at, LANES)) - 1
+            if found:
+                return int(start + at + lowest_bit(found))
+            at = (at + LANES) * (at + LANES < size)
 
     @kernel
     def prefetch_cell(self, user: int, item: int) -> None:
-        prefetch(self.tables.cells, self.tables.starts[user] + _home(item, self._size(user)))
+        at = self.tables.starts[user] + _home(item, self._size(user))
+        prefetch(self.tables.cells, at)
+        prefetch(self.tables.cells, at + LANES - 1)
 
     @kernel
     def marks(self, user: int, item: int) -> int:
@@ -94,12 +100,18 @@ class Seen(State):
         tables, cells = self.tables, self.tables.cells
         start, order, size = tables.starts[user], tables.orders[user], self._size(user)
         tables.assign(user, max(2 * size, 4) << self.timed)
-        for old in range(start, start + size):
-            if cells[old]:
-                new = self._cell(user, (cells[old] >> MARK_BITS) - 1)
-                cells[new] = cells[old]
+        new_start, new_size = tables.starts[user], self._size(user)
+        for first in range(start, start + size, LANES):
+            held = ~matches(cells, first, 0, 0) & (1 << min(size, LANES)) - 1
+            while held:
+                old = first + lowest_bit(held)
+                held &= held - 1
+                at = _home((cells[old] >> MARK_BITS) - 1, new_size)
+                while cells[new_start + at]:
+                    at = (at + 1) & (new_size - 1)
+                cells[new_start + at] = cells[old]
                 if self.timed:
-                    cells[new + self._size(user)] = cells[old + size]
+                    cells[new_start + at + new_size] = cells[old + size]
         tables.recycle(start, order)
 
     @kernel
