@@ -1,5 +1,6 @@
 """State as flat arrays and numbers, shared by Python and kernels, and grown and saved generically."""
 
+import array
 import functools
 import weakref
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,8 @@ from driftrec.errors import InputError
 
 Number = TypeVar("Number", int, float)
 MOST_ROWS = 2**31 - 128  # Rows are referred to by 32-bit integers.
+_FORMATS: dict[type, Any] = {bool: "?", int: "q", float: "d"}
+_NUMBERS = int | float
 
 
 class DamagedError(Exception):
@@ -113,43 +116,41 @@ class State(metaclass=_LaidOut):
         """After loading: `require` what kernels assume, and rebuild what is not saved."""
 
     def _lay_out(self) -> None:
-        declared = vars(self).copy()
-        numbers = {
-            name: value.start if isinstance(value, Counter) else value
-            for name, value in declared.items()
-            if isinstance(value, Counter | int | float)
-        }
-        self.columns = {name: value for name, value in declared.items() if isinstance(value, Column)}
-        self.counters = [name for name, value in declared.items() if isinstance(value, Counter)]
-        self._nested = {name: value for name, value in declared.items() if isinstance(value, State)}
-        views = {name: value.buffer.view() for name, value in self.columns.items()}
-        borrowed = {name: value for name, value in declared.items() if isinstance(value, np.ndarray)}
-        self.numba_type = state_type(
-            type(self),
-            {name: type_of(value) for name, value in numbers.items()}
-            | {name: type_of(array) for name, array in (views | borrowed).items()}
-            | {name: value.numba_type for name, value in self._nested.items()},
-        )
-        self._words = np.zeros(self.numba_type.words + 1, np.int64)
-        self.address = self._words.ctypes.data
-        offsets = self.numba_type.offsets
-        self._numbers = {name: self._words[offsets[name] :].view(type(value)).data for name, value in numbers.items()}
+        columns, counters, nested, numbers, arrays = {}, [], {}, {}, {}
+        for name, value in vars(self).items():
+            if isinstance(value, Column):
+                columns[name], arrays[name] = value, value.buffer.view()
+                if value.axis is not None:
+                    value.axis.followers.add(self)
+            elif isinstance(value, Counter):
+                counters.append(name)
+                numbers[name] = value.start
+            elif isinstance(value, _NUMBERS):
+                numbers[name] = value
+            elif isinstance(value, np.ndarray):
+                arrays[name] = value
+            elif isinstance(value, State):
+                nested[name] = value
+        self.columns, self.counters, self._nested = columns, counters, nested
+        fields = {name: type_of(value) for name, value in (numbers | arrays | nested).items()}
+        self.numba_type = state_type(type(self), fields)
+        self._words = array.array("q", [0]) * (self.numba_type.words + 1)
+        self.address = self._words.buffer_info()[0]
+        offsets, block, self._numbers = self.numba_type.offsets, memoryview(self._words).cast("B"), {}
         for name, value in numbers.items():
             if name not in vars(type(self)):
                 setattr(type(self), name, _Number(name))
-            setattr(self, name, value)
-        for name, state in self._nested.items():
+            self._numbers[name] = cell = block[8 * offsets[name] :].cast(_FORMATS[type(value)])
+            cell[0] = value
+        for name, state in nested.items():
             self._words[offsets[name]] = state.address
-        for name, array in (views | borrowed).items():
-            self._expose(name, array)
-        for declaration in self.columns.values():
-            if declaration.axis is not None:
-                declaration.axis.followers.add(self)
+        for name, values in arrays.items():
+            self._expose(name, values)
 
-    def _expose(self, name: str, array: Array) -> None:
-        vars(self)[name] = array
-        first = self.numba_type.offsets[name]
-        self._words[first : first + 1 + array.ndim] = (array.ctypes.data, *array.shape)
+    def _expose(self, name: str, values: Array) -> None:
+        vars(self)[name] = values
+        for at, word in enumerate((values.ctypes.data, *values.shape), self.numba_type.offsets[name]):
+            self._words[at] = word
 
     def _follow(self, axis: "Axis", rows: int) -> None:
         for name, declaration in self.columns.items():

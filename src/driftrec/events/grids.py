@@ -12,7 +12,7 @@ import polars as pl
 
 from driftrec.errors import InputError
 from driftrec.events.columns import Layout
-from driftrec.events.sheet import Sheet, blank, select
+from driftrec.events.sheet import Sheet, blank, is_plain, select
 from driftrec.events.texts import LONGEST_ROW
 
 SEPARATORS = ("::", "\t", ",", ";", "|")
@@ -64,11 +64,18 @@ def find_header(splits: Mapping[str, Sequence[Sequence[str | None]]], layout: La
 
 
 def grid_sheet(
-    source: str, grid: pl.DataFrame, header: Header, layout: Layout, unit: str, rows: int | pl.Series, skip_bad: bool
+    source: str,
+    grid: pl.DataFrame,
+    header: Header,
+    layout: Layout,
+    unit: str,
+    rows: int | pl.Series,
+    skip_bad: bool,
+    plain: bool = False,
 ) -> Sheet:
     """A sheet from the cells under a header, less empty rows and repeats of the header."""
     table, columns = select(source, header.names, grid.to_series, layout, rows)
-    sheet = Sheet(source, table, columns, unit, skip_bad_rows=skip_bad)
+    sheet = Sheet(source, table, columns, unit, skip_bad_rows=skip_bad, plain=plain)
     sheet.skip(_padding(grid, sheet), None)
     return sheet
 
@@ -79,7 +86,7 @@ def _padding(grid: pl.DataFrame, sheet: Sheet) -> pl.Series:
     if repeated.any():
         for role, name in sheet.columns.items():
             repeated &= sheet[role].str.strip_chars(" \ufeff") == name
-    if item.null_count() or item.str.starts_with(" ").any():
+    if item.null_count() or (not sheet.plain and item.str.starts_with(" ").any()):
         empty = pl.DataFrame([blank(cells) for cells in grid]).select(pl.all_horizontal(pl.all())).to_series()
         return empty | repeated
     return repeated
@@ -112,7 +119,8 @@ def read_delimited(
         if breaks + (not body.endswith(b"\n")) > len(grid) and b'"' in body:
             within = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True)).cast(pl.Int64)
             rows = grid.select((within + 1).cum_sum() - within + above).to_series()
-        sheet = grid_sheet(source, grid, header, layout, "line", rows, skip_bad)
+        plain = is_plain(body, between=f"{header.separator}\n".encode())
+        sheet = grid_sheet(source, grid, header, layout, "line", rows, skip_bad, plain)
         if (spilled := grid.to_series(width)).null_count() < len(grid):
             kept = sheet["row"] - rows if isinstance(rows, int) else rows.search_sorted(sheet["row"])
             problem = "there are more values than columns, as when a text holds the separator and has no quotes"

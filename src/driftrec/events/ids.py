@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import polars as pl
 
 from driftrec.errors import InputError, quoted
-from driftrec.events.sheet import Sheet, by_source, in_turn
+from driftrec.events.sheet import Sheet, by_source, in_turn, is_plain
 
 LONGEST_ID = 1024  # bytes of UTF-8
 INTEGER = r"^(0|-?[1-9][0-9]*)$"
@@ -68,7 +68,7 @@ def clean_ids(sheet: Sheet, role: str) -> None:
 def undo_spreadsheet(sheets: Sequence[Sheet], role: str) -> None:
     """Remove padding, and the `.0` that a tool adds when it takes a column of ids for numbers."""
     for file in by_source((sheet for sheet in sheets if not sheet.typed), role):
-        if untidy := [sheet for sheet in file if _is_untidy(sheet.peek(role))]:
+        if untidy := [sheet for sheet in file if not sheet.plain and _is_untidy(sheet.peek(role))]:
             floated = _is_floated(sheet.peek(role) for sheet in file)
             for sheet in in_turn(untidy):
                 ids = sheet[role].str.strip_chars()
@@ -78,8 +78,7 @@ def undo_spreadsheet(sheets: Sequence[Sheet], role: str) -> None:
 
 
 def _is_untidy(ids: pl.Series) -> bool:
-    joined = ids.str.join("").cast(pl.Binary)[0]
-    if joined.isascii() and not any(suspect in joined for suspect in b" \t\n.,+"):
+    if is_plain(ids.str.join("").cast(pl.Binary)[0]):
         return False
     return bool(ids.unique().str.contains(r"^\s|\s$|[.,]0+$|E\+").any())
 

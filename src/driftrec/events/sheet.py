@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from driftrec.errors import InputError, quoted
@@ -22,6 +23,7 @@ class Sheet:
     from_file: bool = True
     typed: bool = False  # If not, all values are text, as someone may have typed them.
     skip_bad_rows: bool = False
+    plain: bool = False  # If so, no value needs to be looked at for padding or for what spreadsheets do to ids.
     skipped: Counter[str] = field(default_factory=Counter)
     part: Part = field(init=False)  # its rows, while they are put away
 
@@ -109,8 +111,13 @@ def select(
     if layout.keeps_others:
         positions |= {OTHER + name: k for k, name in enumerate(names) if name and k not in positions.values()}
     table = pl.DataFrame({role: fetch(k) for role, k in positions.items()})
-    numbers = pl.int_range(rows, rows + len(table)) if isinstance(rows, int) else rows
-    return table.with_columns(row=numbers), columns
+    numbers = np.arange(rows, rows + len(table)) if isinstance(rows, int) else rows
+    return table.hstack([pl.Series("row", numbers)]), columns
+
+
+def is_plain(text: bytes, between: bytes = b"") -> bool:
+    """Whether the values in it, which these bytes may part, hold no spaces, quotes or parts of a decimal number."""
+    return text.isascii() and not any(suspect in text for suspect in b' \t\n.,+"' if suspect not in between)
 
 
 def blank(values: pl.Series) -> pl.Series:
