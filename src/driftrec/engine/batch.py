@@ -21,11 +21,10 @@ def session_code(session_id: Array) -> int:
 class TextColumn(State):
     """Text k is `bytes[ends[k] : ends[k + 1]]`. A null is empty."""
 
-    def __init__(self, values: pl.Series | list[Any]) -> None:
-        lengths: Any
-        if isinstance(values, list):
+    def __init__(self, values: pl.Series | Sequence[Any]) -> None:
+        if not isinstance(values, pl.Series):
             parts = [text.encode() if text else b"" for text in values]
-            joined, lengths = b"".join(parts), list(map(len, parts))
+            joined, lengths = b"".join(parts), np.fromiter(map(len, parts), np.int64, len(parts))
         else:
             texts = values if values.dtype == pl.String else values.cast(pl.String)
             if texts.null_count():
@@ -33,7 +32,7 @@ class TextColumn(State):
             joined, lengths = texts.str.join("").cast(pl.Binary)[0], texts.str.len_bytes().to_numpy()
         self.bytes = np.frombuffer(joined, np.uint8)
         self.ends = np.zeros(len(values) + 1, np.int64)
-        np.cumsum(lengths, out=self.ends[1:])
+        lengths.cumsum(out=self.ends[1:])
 
     def slots_in(self, vocabulary: Vocabulary) -> Array:
         slots = np.empty(len(self.ends) - 1, np.int64)
@@ -45,10 +44,16 @@ class TextColumn(State):
         for k in range(len(slots)):
             slots[k] = vocabulary.find(self.bytes[self.ends[k] : self.ends[k + 1]])
 
+    def codes(self) -> Array:
+        """A hash of each text."""
+        codes = np.empty(len(self.ends) - 1, np.int64)
+        self._encode(codes)
+        return codes
+
     @kernel
-    def encode(self, codes: Array, dimension: int) -> None:
+    def _encode(self, codes: Array) -> None:
         for k in range(len(codes)):
-            codes[k, dimension] = value_code(self.bytes[self.ends[k] : self.ends[k + 1]])
+            codes[k] = value_code(self.bytes[self.ends[k] : self.ends[k + 1]])
 
 
 class Batch(State):
@@ -57,8 +62,8 @@ class Batch(State):
     For a few events, a dict of lists is several times as quick as a table.
     """
 
-    def __init__(self, table: pl.DataFrame | dict[str, list[Any]], kinds: Array, dimensions: Sequence[str]) -> None:
-        def optional(name: str) -> pl.Series | list[Any]:
+    def __init__(self, table: pl.DataFrame | dict[str, Sequence[Any]], kinds: Array, dimensions: Sequence[str]) -> None:
+        def optional(name: str) -> pl.Series | Sequence[Any]:
             return table[name] if name in table else []  # noqa: SIM401 - a table has no `get`
 
         self.users = TextColumn(table["user"])
@@ -70,6 +75,6 @@ class Batch(State):
         self.contexts = np.zeros((len(kinds), len(dimensions)), np.int64)
         for dimension, name in enumerate(dimensions):
             if name in table:
-                TextColumn(table[name]).encode(self.contexts, dimension)
+                self.contexts[:, dimension] = TextColumn(table[name]).codes()
         self.size = len(kinds)
         self.position = 0

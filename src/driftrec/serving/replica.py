@@ -5,17 +5,17 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import xxhash
+from msgspec.structs import astuple
 
 from driftrec.answers import ModelStats
 from driftrec.engine import model_file
 from driftrec.engine.batch import Batch
 from driftrec.engine.core import Observer
+from driftrec.engine.engine import Engine
 from driftrec.engine.examples import Examples
 from driftrec.engine.judge import ASK, IF_FAIR, LEARN, UNFAIR, Judge
 from driftrec.engine.reader import Reader
@@ -33,9 +33,20 @@ log = logging.getLogger("driftrec")
 SLICE, LONG_SLICE = 0.0003, 0.0015
 QUIET = 0.05  # seconds without a read
 BATCH = 500  # events that are converted at a time
+LOTS = 1 << 32
 TESTED = LEARN | ASK | IF_FAIR
 
 Result = TypeVar("Result")
+
+
+def _batch_of(events: list[Event], engine: Engine) -> Batch:
+    given = dict(zip(Event.__struct_fields__, zip(*map(astuple, events), strict=True), strict=True))
+    columns: dict[str, Any] = {name: given[name] for name in FIELDS if given[name].count(None) < len(events)}
+    for name in set(log_columns(engine.dimensions)).difference(FIELDS):
+        columns[name] = [context and context.get(name) for context in given["context"]]
+    with engine.turn():
+        kinds = {name: engine.kind(name) for name in dict.fromkeys(given["event"])}
+    return Batch(columns, np.fromiter(map(kinds.get, given["event"]), np.int32, len(events)), engine.dimensions)
 
 
 class Replica:
@@ -50,7 +61,7 @@ class Replica:
         model._item_ids.kind = "text"
         self.lock = asyncio.Lock()
         self.slow = model.model.first_fit is not None or model.model.chooses
-        self.sampled_below = int(sample * 2**32)
+        self.sampled_below = int(sample * LOTS)
         self.reader = Reader(self.engine.core, model.rules.repeats, self.engine.core.model.scratch_for_evaluation())
         self.score = LiveScore(tally)
         self.caught_up = False  # whether it has reached the end of the log since it was made
@@ -115,19 +126,13 @@ class Replica:
         if engine.spec.needs_ratings:  # A shadow may need what the serving model does not.
             events = [event for event in events if not event.lacks_rating(engine.rules)]
         for start in range(0, len(events), BATCH):
-            part = events[start : start + BATCH]
-            columns: dict[str, list[Any]] = {name: list(map(attrgetter(name), part)) for name in FIELDS}
-            for name in log_columns(engine.dimensions):
-                columns.setdefault(name, [event.context and event.context.get(name) for event in part])
-            with engine.turn():
-                kinds = {name: engine.kind(name) for name in dict.fromkeys(columns["event"])}
-            batch = Batch(columns, np.array([kinds[name] for name in columns["event"]], np.int32), engine.dimensions)
-            lots = np.array([xxhash.xxh32_intdigest(user.encode()) for user in columns["user"]], np.int64)
+            batch = _batch_of(events[start : start + BATCH], engine)
+            lots = batch.users.codes() >> 16 & LOTS - 1
             judge = Judge(self.reader, LIST, np.where(lots < sampled_below, TESTED, LEARN).astype(np.uint8))
             yield None
             yield from engine.learning(batch, self._observer(judge), self._slice())
             if len(ranks := judge.ranks[judge.ranks != UNFAIR]):
-                for alarm in self.score.add(ranks > 0, min(columns["time"][-1], time.time())):
+                for alarm in self.score.add(ranks > 0, min(float(batch.times[-1]), time.time())):
                     log.warning("Drift: the recall of %s fell from %.3f to %.3f.", self.name, alarm.before, alarm.after)
 
     def dump(self, path: Path) -> None:
