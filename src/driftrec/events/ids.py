@@ -13,8 +13,8 @@ LONGEST_ID = 1024  # bytes of UTF-8
 INTEGER = r"^(0|-?[1-9][0-9]*)$"
 FLOATED = r"^(0|-?[1-9][0-9]*)[.,]00?$"
 EXACT_FLOATS = 2**53
-GUEST_WORDS = ["null", "none", "nan", "na", "n/a", "#n/a", "<na>", "nil", "undefined", "unknown", "guest"]
-GUEST_WORDS += ["anonymous", "anon", "(not set)", "(null)", "\\n", "-", "?", "-1", "0"]
+GUEST_WORDS = {"null", "none", "nan", "na", "n/a", "#n/a", "<na>", "nil", "undefined", "unknown", "guest"}
+GUEST_WORDS |= {"anonymous", "anon", "(not set)", "(null)", "\\n", "-", "?", "-1", "0"}
 
 
 def id_text(value: object, role: str) -> str:
@@ -54,7 +54,8 @@ def clean_ids(sheet: Sheet, role: str) -> None:
         problem = "is a floating-point number that cannot stand for an id exactly; store ids as text"
         sheet.replace(role, ids.cast(pl.Int128 if ids.dtype.is_decimal() else pl.Int64, strict=False), inexact, problem)
     elif isinstance(ids.dtype, pl.String | pl.Categorical | pl.Enum | pl.Null):
-        sheet[role] = ids.cast(pl.String)
+        if ids.dtype != pl.String:
+            sheet[role] = ids.cast(pl.String)
         lengths = sheet[role].str.len_bytes()
         if lengths.min() == 0:
             sheet[role] = sheet[role].replace("", None)
@@ -117,8 +118,8 @@ def ask_about_guests(file: Sequence[Sheet]) -> None:
         return
     # An id with 1% of the rows is missing from a sample of this size less than once in 10^13 times.
     samples = (ids.sample(3000, with_replacement=True, seed=0) for ids in users())
-    suspects = {user for ids in samples for user in ids.filter(ids.cast(str).str.to_lowercase().is_in(GUEST_WORDS))}
-    for suspect in sorted(suspects):
+    sampled = {user for ids in samples for user in ids.to_list()}
+    for suspect in sorted(user for user in sampled if str(user).lower() in GUEST_WORDS):
         count = sum(int((ids == suspect).sum()) for ids in users())
         if count <= rows / 100:
             continue
