@@ -43,7 +43,7 @@ class Store(State):
         self.events = counter(0)  # positives learned, including those of users since deleted
         self.examples = counter(0)  # those of them that came from other shards, without their users
 
-    @routine
+    @kernel
     def admit(self, event: Event, user_id: Text, item_id: Text) -> bool:
         """Give an event the slots of its ids and its context, and a time if it has none. False if room is lacking."""
         event.user, event.item = self.users.find(user_id), self.items.ids.find(item_id)
