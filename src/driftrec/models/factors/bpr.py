@@ -3,7 +3,9 @@
 import math
 from typing import Annotated, ClassVar
 
-from driftrec.compiled import Array, kernel, routine
+import numpy as np
+
+from driftrec.compiled import Array, fixed, kernel, routine
 from driftrec.compiled.vectors import dot
 from driftrec.models.factors.forgetting import forgetful
 from driftrec.models.factors.learner import FactorLearner
@@ -43,6 +45,7 @@ class BPRLearner(FactorLearner):
         super().__init__(Vectors(store, spec.factors, seed, pins=1))
         self.steps = Steps(spec.factors, 1, spec.learning_rate, spec.regularization, spec.regularization)
         self.negatives = spec.negatives
+        self.drawn = fixed(np.int64, spec.negatives, saved=False)
 
     @kernel
     def _step(self, user: Array, item: int, other: int, both: bool) -> None:
@@ -54,8 +57,11 @@ class BPRLearner(FactorLearner):
         vectors = self.vectors
         vectors.welcome_user(event.user)
         vectors.welcome_item(event.item)
-        for _ in range(self.negatives):
-            other = vectors.draw_item()
+        for k in range(self.negatives):  # All are drawn first, so that their memory is fetched side by side.
+            self.drawn[k] = vectors.draw_item()
+            vectors.prefetch(event.user, self.drawn[k])
+            vectors.store.seen.prefetch_cell(event.user, self.drawn[k])
+        for other in self.drawn:
             if vectors.is_negative(other, event.user, event.item):
                 self._step(vectors.users[event.user], event.item, other, True)
                 vectors.item_changed(other)
