@@ -71,7 +71,8 @@ def timings(name, table):
 def measured(names=driftrec.models.MODELS):
     tables = shapes()
     for name in names:
-        timings(name, tables["usual"][:12_000])  # compiles
+        for events in (5000, 12_000):  # Compiles. A short log takes some paths of its own.
+            timings(name, tables["usual"][:events])
         yield from ((name, shape, *each) for shape, table in tables.items() for each in timings(name, table).items())
 
 
