@@ -33,7 +33,7 @@ log = logging.getLogger("driftrec")
 SLICE, LONG_SLICE = 0.0003, 0.0015
 QUIET = 0.05  # seconds without a read
 BATCH = 500  # events that are converted at a time
-LOTS = 1 << 32
+LOTS = 1 << 32  # A user's lot is the middle bits of a hash of their id, and those with low ones are sampled.
 TESTED = LEARN | ASK | IF_FAIR
 
 Result = TypeVar("Result")

@@ -97,6 +97,7 @@ class Seen(State):
 
     @kernel
     def _enlarge(self, user: int) -> None:
+        """Quicker than a `_cell` for each entry: the new table is sparse, and no item is in it yet."""
         tables, cells = self.tables, self.tables.cells
         start, order, size = tables.starts[user], tables.orders[user], self._size(user)
         tables.assign(user, max(2 * size, 4) << self.timed)
