@@ -99,7 +99,10 @@ class Server:
         return self.start()
 
     def __exit__(self, *error):
+        ended = self.process.poll()
         self.stop(kill=True)
+        if ended:  # pytest shows this beside a failure.
+            print(f"The server had ended with {ended}:\n", *self.lines, sep="", file=sys.stderr)
 
     def call(self, method, path, body=None, **query):
         response = self.http.request(method, path, json=body, params=query)

@@ -3,6 +3,7 @@
 They keep the database small, so that it is quick to rewrite after an erasure.
 """
 
+import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from driftrec.engine.atomic import replacing
-from driftrec.serving.changes import MERGE, STOCK, Entry, Stock, needles
+from driftrec.serving.changes import MERGE, STOCK, Entry, Stock, damaged, needles
 
 SCHEMA = pl.Schema({"position": pl.Int64, "kind": pl.String, "time": pl.Float64, "events": pl.Int64, "body": pl.Binary})
 PARTS = 64
@@ -35,27 +36,28 @@ class Archive:
         path = next((path for path in self.files() if int(path.stem) > after), None)
         if path is None:
             return None
-        try:  # Once, as upkeep may replace or remove it at any moment.
-            content = path.read_bytes()
-        except FileNotFoundError:
+        try:
+            with _scan(path) as rows:
+                later, events = rows.filter(pl.col("position") > after), pl.col("events")
+                starts = later.select("position", first=events.cum_sum() - events).collect()
+                beyond = starts.filter(pl.col("first") >= most)["position"]
+                through = beyond[0] - 1 if len(beyond) else int(path.stem)
+                return _entries(later.filter(pl.col("position") <= through).collect()), through
+        except FileNotFoundError:  # Upkeep may remove it at any moment.
             return self.read(after, most)
-        later, events = pl.scan_parquet(content).filter(pl.col("position") > after), pl.col("events")
-        starts = later.select("position", first=events.cum_sum() - events).collect()
-        beyond = starts.filter(pl.col("first") >= most)["position"]
-        through = beyond[0] - 1 if len(beyond) else int(path.stem)
-        return _entries(later.filter(pl.col("position") <= through).collect()), through
 
     def everything(self) -> Iterator[Entry]:
         for path in self.files():
-            yield from _entries(_scan(path).collect())
+            yield from _read(path)
 
     def merges(self) -> list[Entry]:
-        return [entry for path in self.files() for entry in _entries(_scan(path).filter(kind=MERGE).collect())]
+        return [entry for path in self.files() for entry in _read(path, kind=MERGE)]
 
     def scrub(self, erased: Mapping[str, int]) -> None:
         suspect = pl.col("body").cast(pl.String).str.contains_any(needles(erased))
         for path in self.files():
-            table = _scan(path).with_columns(suspect=suspect).collect()
+            with _scan(path) as rows:
+                table = rows.with_columns(suspect=suspect).collect()
             before = _entries(table.filter("suspect").drop("suspect"))
             after = [kept for entry in before if (kept := entry.without(erased))]
             if after != before:
@@ -74,21 +76,32 @@ class Archive:
 
     def drop(self, files: list[Path]) -> None:
         """The last of them keeps the catalogue as it then stood, which a new model still needs."""
-        entries = (entry for path in files for entry in _entries(_scan(path).filter(kind=STOCK).collect()))
-        stock = Stock.merged(entry.change() for entry in entries)
+        stock = Stock.merged(entry.change() for path in files for entry in _read(path, kind=STOCK))
         _write(files[-1], _table([Entry.of(int(files[-1].stem), 0.0, stock)]))
         for path in files[:-1]:
             path.unlink()
 
 
-def _scan(path: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(path, glob=False)
+@contextlib.contextmanager
+def _scan(path: Path) -> Iterator[pl.LazyFrame]:
+    """Of a copy in memory. Given the path, Polars could crash the process if the file changed under it."""
+    content = path.read_bytes()
+    try:
+        yield pl.scan_parquet(content, schema=SCHEMA)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise damaged(f"{path.parent.name}/{path.name}") from error
+
+
+def _read(path: Path, **equal: str) -> list[Entry]:
+    with _scan(path) as rows:
+        return _entries(rows.filter(**equal).collect())
 
 
 @functools.lru_cache(maxsize=4096)
 def _extent(path: Path, version: int) -> tuple[Any, ...]:
     """A file's events, and the time of its newest entry."""
-    return _scan(path).select(pl.col("events").sum(), pl.col("time").max()).collect().row(0)
+    with _scan(path) as rows:
+        return rows.select(pl.col("events").sum(), pl.col("time").max()).collect().row(0)
 
 
 def _table(entries: list[Entry]) -> pl.DataFrame:

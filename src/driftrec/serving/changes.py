@@ -68,6 +68,11 @@ _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
 }
 
 
+def damaged(what: str) -> OSError:
+    """It is the disk's failure, and is reported as any other of those."""
+    return OSError(f"{what} is damaged. Restore a backup")
+
+
 class Entry(NamedTuple):
     position: int
     kind: str
@@ -82,7 +87,10 @@ class Entry(NamedTuple):
         return cls(position, _KINDS[type(change)], time, events, msgspec.json.encode(change))
 
     def change(self) -> Any:
-        return _DECODERS[self.kind].decode(self.body)
+        try:
+            return _DECODERS[self.kind].decode(self.body)
+        except (KeyError, UnicodeDecodeError, msgspec.DecodeError) as error:
+            raise damaged(f"Entry {self.position} of the log") from error
 
     def without(self, erased: Mapping[str, int]) -> "Entry | None":
         """What is left once each of these users is taken out of the log up to a position."""
