@@ -256,3 +256,21 @@ def test_a_shadow_outlasts_a_log_that_cannot_be_read(serve, clicks):
     until(lambda: "shadows' reading" in server.stats()["problems"])
     archived.write_bytes(content)
     until(lambda: server.stats()["models"][1]["events"] == len(clicks))
+
+
+def test_a_damaged_archive_file_is_reported_and_holds_back_erasure_but_not_lists(serve, command, clicks):
+    server = serve(config=QUICK + "retention_events = 20_000")
+    with_ana(server, clicks)
+    archived = until(lambda: sorted((server.folder / "log-archive").glob("*.parquet")))[0]
+    archived.write_bytes(archived.read_bytes()[:-100])
+    server.call("DELETE", "/v1/users", user=ANA)
+    until(lambda: server.stats()["problems"].keys() == {"erasure", "retention"})
+    assert f"{archived.name} is damaged" in server.stats()["problems"]["erasure"]
+    assert server.stats()["erasures_pending"] == 1
+    assert all(server.lists(USERS).values())
+    with pytest.raises(httpx.RemoteProtocolError):
+        server.exported()
+    assert f"{archived.name} is damaged" in command("export --data data -o events.jsonl", fails=True)
+    archived.unlink()
+    until(lambda: not server.stats()["problems"] and not server.stats()["erasures_pending"])
+    assert holders(server.folder, "@example.org", GUEST) == set()
